@@ -1,0 +1,154 @@
+//! One circuit shared between threads. While it is healthy, calls only read it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::broadcast, time::Instant};
+
+use super::{
+    State, Ticket, Transition,
+    builder::Settings,
+    engine::{Engine, Entry},
+    window::Sample,
+};
+use crate::{
+    Rejection,
+    key::{Claim, KeyId},
+    time::{Epoch, nanos},
+};
+
+/// How long a key's circuit is kept after its last call.
+const KEPT_FOR: Duration = Duration::from_secs(600);
+
+const PASSING: u64 = 0b01;
+const SPOTLESS: u64 = 0b10;
+const FLAG_BITS: u32 = 2;
+
+#[derive(Debug)]
+pub(super) struct Circuit {
+    pub(super) settings: Arc<Settings>,
+    engine: Mutex<Engine>,
+    /// The engine's spell and the flags above, written whenever its lock is let go.
+    summary: AtomicU64,
+    epoch: Epoch,
+    /// When the latest call started, to within `grain`, so that it is seldom written.
+    latest_start: AtomicU64,
+    /// One more than `latest_start` as it stood at the latest success, which so needs no clock.
+    latest_success: AtomicU64,
+    grain: u64,
+    key: Option<KeyId>,
+    events: broadcast::Sender<Transition>,
+}
+
+impl Circuit {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        key: Option<KeyId>,
+        events: broadcast::Sender<Transition>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            engine: Mutex::new(Engine::new(settings.clone())),
+            summary: AtomicU64::new(PASSING),
+            epoch: Epoch::now(),
+            latest_start: AtomicU64::new(0),
+            latest_success: AtomicU64::new(0),
+            grain: nanos((settings.slow_call / 16).min(Duration::from_secs(1))),
+            settings,
+            key,
+            events,
+        })
+    }
+
+    #[inline]
+    pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket, Rejection> {
+        let summary = self.summary.load(Acquire);
+        let entry = if summary & PASSING != 0 {
+            Entry::Ordinary { spell: summary >> FLAG_BITS }
+        } else {
+            self.update(|engine| engine.admit(Instant::now()))?
+        };
+        Ok(Ticket::new(self.clone(), entry))
+    }
+
+    #[inline]
+    pub(super) fn record(&self, entry: Entry, sample: Option<Sample>) {
+        let changes_nothing = match (entry, sample) {
+            (Entry::Probe { .. }, _) => false,
+            (_, None) => true,
+            (_, Some(Sample { failed, slow })) => {
+                !failed && !slow && self.summary.load(Acquire) & SPOTLESS != 0
+            }
+        };
+        if !changes_nothing {
+            self.update(|engine| engine.record(entry, sample, Instant::now()));
+        }
+    }
+
+    pub(super) fn state(&self) -> State {
+        self.update(|engine| {
+            engine.advance(Instant::now());
+            engine.state()
+        })
+    }
+
+    /// Changes the engine and tells watchers, under the lock so that they hear in order.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut engine = self.engine.lock();
+        let result = change(&mut engine);
+        let passing = if engine.state() <= State::Closed { PASSING } else { 0 };
+        let spotless = if engine.is_spotless() { SPOTLESS } else { 0 };
+        self.summary.store(engine.spell() << FLAG_BITS | passing | spotless, Release);
+
+        for (from, to) in engine.take_transitions() {
+            let (layer, key) = (&*self.settings.name, self.key);
+            match to {
+                State::Open => tracing::warn!(layer, ?key, ?from, "circuit opened"),
+                _ => tracing::info!(layer, ?key, ?from, ?to, "circuit changed state"),
+            }
+            // An error only means that nobody is watching.
+            let _ = self.events.send(Transition { key, from, to });
+        }
+        result
+    }
+
+    #[inline]
+    pub(super) fn note_start(&self, now: Instant) {
+        let now = self.epoch.nanos_at(now);
+        if now > self.latest_start.load(Relaxed) + self.grain {
+            self.latest_start.store(now, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_success(&self) {
+        let mark = self.latest_start.load(Relaxed) + 1;
+        if self.latest_success.load(Relaxed) != mark {
+            self.latest_success.store(mark, Relaxed);
+        }
+    }
+
+    /// Whether any call has succeeded since `start`, or just before it.
+    pub(super) fn succeeded_since(&self, start: Instant) -> bool {
+        self.latest_success.load(Relaxed) > self.epoch.nanos_at(start).saturating_sub(self.grain)
+    }
+
+    /// `usual` is the state that a new circuit would be given.
+    pub(super) fn claim(self: &Arc<Self>, usual: State, now: Instant) -> Claim {
+        let idle = self.epoch.nanos_at(now).saturating_sub(self.latest_start.load(Relaxed));
+        match self.state() {
+            _ if Arc::strong_count(self) > 1 => Claim::Firm,
+            state if state != usual && state != State::HalfOpen => Claim::Firm,
+            _ if idle >= nanos(KEPT_FOR) => Claim::Lapsed,
+            _ => Claim::Weak { rank: u64::MAX - idle },
+        }
+    }
+}

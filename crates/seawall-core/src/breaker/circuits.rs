@@ -1,0 +1,85 @@
+//! All the circuits of one breaker.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::{sync::broadcast, time::Instant};
+
+use super::{State, Ticket, Transition, builder::Settings, circuit::Circuit};
+use crate::{
+    gate::{Admission, Gate},
+    key::{Facts, KeyId, KeyTable},
+};
+
+/// How many transitions a watcher may fall behind before it misses the oldest.
+const BACKLOG: usize = 256;
+
+/// The state of a [`Breaker`](super::Breaker).
+#[derive(Debug)]
+pub struct Circuits {
+    table: KeyTable<Arc<Circuit>>,
+    /// What the whole breaker was last forced or reset to, which new circuits start in.
+    usual: Mutex<State>,
+    pub(super) events: broadcast::Sender<Transition>,
+}
+
+impl Circuits {
+    pub(super) fn new(settings: Settings) -> Self {
+        let (events, max_keys) = (broadcast::Sender::new(BACKLOG), settings.max_keys);
+        let shared = Circuit::new(Arc::new(settings), None, events.clone());
+        Self { table: KeyTable::new(shared, max_keys), usual: Mutex::new(State::Closed), events }
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Circuit> {
+        self.table.shared()
+    }
+
+    #[inline]
+    pub(super) fn with<T>(&self, key: Option<KeyId>, action: impl FnOnce(&Arc<Circuit>) -> T) -> T {
+        let Some(id) = key else { return action(self.shared()) };
+        let now = Instant::now();
+        let create = || {
+            let circuit = Circuit::new(self.shared().settings.clone(), key, self.events.clone());
+            circuit.update(|engine| {
+                engine.set(self.usual());
+                engine.take_transitions();
+            });
+            circuit
+        };
+        self.table.with(id, now, |circuit| circuit.claim(self.usual(), now), create, action)
+    }
+
+    /// The state of a key, or with `None` that of the circuit least open to calls.
+    pub(super) fn state(&self, key: Option<KeyId>) -> State {
+        let mut worst = None;
+        self.table.visit(key, |circuit| worst = worst.max(Some(circuit.state())));
+        worst.unwrap_or_else(|| self.usual())
+    }
+
+    pub(super) fn set(&self, key: Option<KeyId>, state: State) {
+        let set = |circuit: &Arc<Circuit>| circuit.update(|engine| engine.set(state));
+        if key.is_some() {
+            return self.with(key, set);
+        }
+        *self.usual.lock() = state;
+        self.table.visit(None, set);
+    }
+
+    pub(super) fn keys(&self) -> usize {
+        let now = Instant::now();
+        self.table.len(|circuit| circuit.claim(self.usual(), now))
+    }
+
+    fn usual(&self) -> State {
+        *self.usual.lock()
+    }
+}
+
+impl Gate for Circuits {
+    type Pass = Ticket;
+
+    #[inline]
+    fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Ticket> {
+        this.with(facts.key, Circuit::admit).into()
+    }
+}

@@ -1,0 +1,71 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tower::Service;
+
+use super::{Ticket, circuit::Circuit};
+use crate::{
+    Rejection,
+    dispatch::Dispatch,
+    gate::{GatedFuture, Pass},
+    protocol::Protocol,
+};
+
+/// A service behind a [`Breaker`](super::Breaker) with one circuit.
+///
+/// It decides in `poll_ready`, before it touches the inner service: an open circuit is ready at
+/// once and refuses the call, and readiness once reserved is always used.
+#[derive(Debug)]
+pub struct BreakerService<S, P> {
+    inner: S,
+    circuit: Arc<Circuit>,
+    protocol: P,
+    decision: Option<Result<Ticket, Rejection>>,
+}
+
+impl<S, P> BreakerService<S, P> {
+    pub(super) fn new(inner: S, circuit: Arc<Circuit>, protocol: P) -> Self {
+        Self { inner, circuit, protocol, decision: None }
+    }
+}
+
+impl<S: Clone, P: Clone> Clone for BreakerService<S, P> {
+    fn clone(&self) -> Self {
+        Self::new(self.inner.clone(), self.circuit.clone(), self.protocol.clone())
+    }
+}
+
+impl<S, P, Req> Service<Req> for BreakerService<S, P>
+where
+    S: Service<Req>,
+    P: Protocol<Req, S::Response, S::Error>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = GatedFuture<S, Req, Ticket, P::Call>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        if !matches!(self.decision, Some(Ok(_))) {
+            self.decision = Some(self.circuit.admit());
+        }
+        match self.decision {
+            Some(Ok(_)) => self.inner.poll_ready(cx),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let call = self.protocol.begin(&request);
+        match self.decision.take().unwrap_or_else(|| self.circuit.admit()) {
+            Ok(mut ticket) => {
+                ticket.start(|| self.protocol.watch_upload(&mut request));
+                GatedFuture::admitted(call, ticket, Dispatch::Called(self.inner.call(request)))
+            }
+            Err(why) => GatedFuture::refused(call, why.into()),
+        }
+    }
+}

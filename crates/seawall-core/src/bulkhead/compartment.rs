@@ -1,0 +1,152 @@
+//! One count of calls in flight, and the seats that it hands out.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use super::{Release, builder::Settings};
+use crate::{gate::Line, time::after};
+
+#[derive(Debug)]
+pub(super) struct Compartment {
+    limit: usize,
+    in_flight: AtomicUsize,
+    pub(super) line: Arc<Line>,
+    freed: Notify,
+    pub(super) release: Release,
+    reader_idle: Duration,
+    parked: Mutex<Parked>,
+}
+
+/// The seats whose callers have data to read and have not asked for more. A body that is never
+/// polled cannot run a timer, so whoever needs such a seat takes it once its time is up.
+#[derive(Debug, Default)]
+struct Parked {
+    /// When each seat is forfeit. Numbers and times rise together.
+    until: BTreeMap<u64, Instant>,
+    next_number: u64,
+}
+
+impl Compartment {
+    pub(super) fn new(limit: usize, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            in_flight: AtomicUsize::new(0),
+            line: Arc::default(),
+            freed: Notify::new(),
+            release: settings.release,
+            reader_idle: settings.reader_idle,
+            parked: Mutex::default(),
+        })
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.reclaim(Instant::now());
+        self.in_flight.load(SeqCst)
+    }
+
+    /// Takes a seat if one is free and nobody waits for it.
+    #[inline]
+    pub(super) fn try_seat(self: Arc<Self>) -> Result<Seat, Arc<Self>> {
+        if self.line.len() == 0 && self.take() { Ok(Seat::new(self)) } else { Err(self) }
+    }
+
+    /// Waits for a seat. Only the caller at the front of the line may.
+    pub(super) async fn next_seat(self: Arc<Self>) -> Seat {
+        while !self.take() {
+            let now = Instant::now();
+            let next_forfeit = self.parked.lock().until.values().next().copied();
+            let look_again = next_forfeit.unwrap_or_else(|| after(now, self.reader_idle));
+            let _ = timeout_at(look_again, self.freed.notified()).await;
+        }
+        Seat::new(self)
+    }
+
+    #[inline]
+    fn take(&self) -> bool {
+        let add = |count| (count < self.limit).then_some(count + 1);
+        let take = || self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
+        take() || {
+            self.reclaim(Instant::now());
+            take()
+        }
+    }
+
+    #[inline]
+    fn give_back(&self) {
+        self.in_flight.fetch_sub(1, SeqCst);
+        if self.line.len() > 0 {
+            self.freed.notify_one();
+        }
+    }
+
+    #[cold]
+    fn reclaim(&self, now: Instant) {
+        let mut parked = self.parked.lock();
+        while let Some(oldest) = parked.until.first_entry()
+            && *oldest.get() <= now
+        {
+            oldest.remove();
+            self.give_back();
+        }
+    }
+}
+
+/// One call's share of a compartment, given back when dropped.
+#[derive(Debug)]
+pub(super) struct Seat {
+    pub(super) compartment: Arc<Compartment>,
+    parked_as: Option<u64>,
+}
+
+impl Seat {
+    #[inline]
+    fn new(compartment: Arc<Compartment>) -> Self {
+        Self { compartment, parked_as: None }
+    }
+
+    /// Starts the time in which the caller must read on.
+    pub(super) fn park(&mut self) {
+        let mut parked = self.compartment.parked.lock();
+        let number = parked.next_number;
+        parked.next_number += 1;
+        parked.until.insert(number, after(Instant::now(), self.compartment.reader_idle));
+        self.parked_as = Some(number);
+    }
+
+    /// The caller reads on. False if the seat was forfeit and no other is free.
+    pub(super) fn resume(&mut self) -> bool {
+        let seated = self.leave_parking() || self.compartment.take();
+        if seated {
+            self.parked_as = None;
+        }
+        seated
+    }
+
+    /// Whether the seat is still this call's.
+    #[inline]
+    fn leave_parking(&self) -> bool {
+        self.parked_as
+            .is_none_or(|number| self.compartment.parked.lock().until.remove(&number).is_some())
+    }
+}
+
+impl Drop for Seat {
+    #[inline]
+    fn drop(&mut self) {
+        if self.leave_parking() {
+            self.compartment.give_back();
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Keys that are loaded on a schedule and never expire.
+
+use std::{hash::Hash, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{engine::Engine, entry::Entry, load::Load};
+use crate::{
+    ConfigError,
+    config::Check,
+    share::{Errand, Slot},
+};
+
+/// The first pause after a refresh that left no new value. It doubles up to the schedule's own.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+
+/// A key that is kept warm. That goes on when this is dropped, for as long as the cache lives.
+#[derive(Debug)]
+pub struct HotKey {
+    loaded: watch::Receiver<bool>,
+    stop: Arc<Notify>,
+}
+
+impl HotKey {
+    /// Waits until the key has had a value, or is no longer kept warm. While the origin fails
+    /// that can take any time.
+    pub async fn loaded(&self) {
+        let _ = self.loaded.clone().wait_for(|loaded| *loaded).await;
+    }
+
+    /// Makes it an ordinary key again.
+    pub fn stop(self) {
+        self.stop.notify_one();
+    }
+}
+
+struct Pinned<K: Hash + Eq + Clone, V> {
+    engine: Arc<Engine<K, V>>,
+    slot: Slot<K>,
+}
+
+impl<K: Hash + Eq + Clone, V> Drop for Pinned<K, V> {
+    fn drop(&mut self) {
+        self.engine.local.unpin(&self.slot);
+    }
+}
+
+impl<K, V> Engine<K, V>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    pub(super) fn keep_warm<E: Errand<V>>(
+        self: &Arc<Self>,
+        slot: Slot<K>,
+        every: Duration,
+        errand: impl FnMut() -> E + Send + 'static,
+    ) -> Result<HotKey, ConfigError> {
+        let check = Check::layer(&self.name)?;
+        check.positive("keep_warm", Some(every))?;
+        let in_runtime = tokio::runtime::Handle::try_current().is_ok();
+        check.that("keep_warm", in_runtime, "must be called inside a tokio runtime")?;
+
+        self.local.pin(&slot);
+        let pinned = Pinned { engine: self.clone(), slot };
+        let (tell, loaded) = watch::channel(false);
+        let stop = Arc::new(Notify::new());
+        let stopped = stop.clone().notified_owned();
+        self.owner.spawn(async move {
+            tokio::select! {
+                () = pinned.refresh_for_ever(every, errand, tell) => {}
+                () = stopped => {}
+            }
+        });
+        Ok(HotKey { loaded, stop })
+    }
+}
+
+impl<K, V> Pinned<K, V>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// Every instance runs this. The schedule counts from the load, whoever made it, so the first
+    /// to find the value due takes the lease and the others read what it loads.
+    async fn refresh_for_ever<E: Errand<V>>(
+        self,
+        every: Duration,
+        mut errand: impl FnMut() -> E,
+        loaded: watch::Sender<bool>,
+    ) {
+        let Self { engine, slot } = &self;
+        let due_in = |entry: &Entry<V>| {
+            let now = Instant::now();
+            every
+                .checked_sub(entry.since_load(now))
+                .filter(|left| !left.is_zero() && !entry.is_in_doubt(now))
+        };
+        let mut retry = FIRST_RETRY;
+        loop {
+            if engine.local.pinned(slot).and_then(|entry| due_in(&entry)).is_none()
+                && let Ok(_permit) = engine.refreshes.acquire().await
+                && let Some(mut load) = Load::leading(engine, slot)
+            {
+                load.schedule = Some(every);
+                let run = errand().run();
+                let load = load.in_background(run, |entry| due_in(entry).is_some());
+                let _ = timeout(engine.settings.refresh_timeout, load).await;
+            }
+
+            let entry = engine.local.pinned(slot);
+            if entry.is_some() {
+                loaded.send_replace(true);
+            }
+            let (pause, next_retry) = match entry.and_then(|entry| due_in(&entry)) {
+                Some(left) => (left, FIRST_RETRY),
+                None => (retry.min(every), retry.saturating_mul(2)),
+            };
+            retry = next_retry;
+            sleep(pause).await;
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Holding, and waiting for, the fleet-wide right to load one place.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    sync::broadcast::{Receiver, error::RecvError},
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    marks::Registry,
+    store::{Acquire, Acquired, End, Event, Lease, Place, StoreError, Target},
+    tier::Tier,
+};
+use crate::{
+    key::{Digest, KeyId},
+    time::after,
+};
+
+/// How often a waiter looks at the store in case the event that should wake it is lost.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// A lease that is given back if it is dropped.
+pub(super) struct Tenancy {
+    tier: Arc<Tier>,
+    pub(super) place: Place,
+    lease: Option<Lease>,
+}
+
+/// What came of asking for a lease.
+pub(super) enum Bid {
+    Won(Tenancy),
+    Held(Duration),
+    Changed,
+}
+
+impl Tenancy {
+    /// Takes the lease if it is free and the place is still at `version`.
+    pub(super) async fn bid(
+        tier: &Arc<Tier>,
+        place: &Place,
+        version: u64,
+    ) -> Result<Bid, StoreError> {
+        let (tenancy, owner) = Self::pending(tier, place);
+        let call = tier.store.acquire(place, owner, tier.lease_time, Acquire::IfUnchanged(version));
+        Ok(tenancy.settle(tier.counted(call).await?))
+    }
+
+    /// Invalidates the place's resource, and takes the lease from whoever holds it.
+    pub(super) async fn seize(
+        tier: &Arc<Tier>,
+        place: &Place,
+        registry: &Registry,
+    ) -> Result<Bid, StoreError> {
+        let (tenancy, owner) = Self::pending(tier, place);
+        let call = tier.store.acquire(place, owner, tier.lease_time, Acquire::ByInvalidating);
+        Ok(tenancy
+            .settle(tier.invalidating(Target::Resource(place.resource), registry, call).await?))
+    }
+
+    /// Made before the store is asked, for a request that is dropped or times out may yet be granted.
+    fn pending(tier: &Arc<Tier>, place: &Place) -> (Self, Digest) {
+        static LEASES: AtomicU64 = AtomicU64::new(0);
+        let owner = KeyId::of(("lease", LEASES.fetch_add(1, Relaxed))).digest();
+        let lease = Some(Lease { owner, stamp: String::new() });
+        (Self { tier: tier.clone(), place: place.clone(), lease }, owner)
+    }
+
+    fn settle(mut self, acquired: Acquired) -> Bid {
+        self.lease = None;
+        match acquired {
+            Acquired::Granted(lease) => {
+                self.lease = Some(lease);
+                Bid::Won(self)
+            }
+            Acquired::Held(time) => Bid::Held(time),
+            Acquired::Changed => Bid::Changed,
+        }
+    }
+
+    /// Renews the lease for as long as this future is polled.
+    pub(super) async fn keep(&self) -> Infallible {
+        let Self { tier, place, lease } = self;
+        while let Some(lease) = lease {
+            sleep(tier.lease_time / 3).await;
+            if tier.counted(tier.store.renew(place, lease, tier.lease_time)).await == Ok(false) {
+                break;
+            }
+        }
+        pending().await
+    }
+
+    /// False if the load was outdated by an invalidation, or by another that took the lease over.
+    pub(super) async fn release(mut self, end: End) -> Result<bool, StoreError> {
+        let Some(lease) = self.lease.take() else { return Ok(false) };
+        self.tier.counted(self.tier.store.release(&self.place, &lease, end)).await
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        let Some(lease) = self.lease.take() else { return };
+        let (store, place) = (self.tier.store.clone(), self.place.clone());
+        // If this fails, the lease expires.
+        self.tier.owner.spawn(async move { store.release(&place, &lease, End::Abandoned).await });
+    }
+}
+
+/// One instance's wait for another's lease.
+pub(super) struct Vigil {
+    events: Receiver<Event>,
+    /// A holder has finished its load. If that left nothing to read, the next will not either.
+    pub(super) saw_a_load_end: bool,
+}
+
+impl Vigil {
+    /// To be made before the lease is asked for, so that its end cannot be missed.
+    pub(super) fn new(tier: &Tier) -> Self {
+        Self { events: tier.events.subscribe(), saw_a_load_end: false }
+    }
+
+    /// Returns when the place is worth another look, and by `until` at the latest.
+    pub(super) async fn wait(&mut self, place: &Place, held_for: Duration, until: Instant) {
+        let news = async {
+            loop {
+                match self.events.recv().await {
+                    Ok(Event::Released { resource, variant, finished })
+                        if (resource, variant) == (place.resource, place.variant) =>
+                    {
+                        return self.saw_a_load_end = finished;
+                    }
+                    Ok(Event::Invalidated(Target::Resource(name))) if name == place.resource => {
+                        return;
+                    }
+                    Err(RecvError::Lagged(_) | RecvError::Closed) => return,
+                    Ok(_) => {}
+                }
+            }
+        };
+        let pause = held_for.clamp(Duration::from_millis(1), LOOK_EVERY);
+        let _ = timeout_at(until.min(after(Instant::now(), pause)), news).await;
+    }
+}

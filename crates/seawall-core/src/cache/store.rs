@@ -1,0 +1,188 @@
+//! The shared tier's interface, for Redis or a store of your own.
+//!
+//! A store keeps opaque records, and a lease for each place. The cache does the rest: encoding,
+//! freshness, waiting, renewal, and keeping invalidations until the store is back.
+
+use std::{fmt, pin::Pin, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::key::Digest;
+
+/// The result of a call to a store.
+pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
+
+/// Storage that several instances of a cache share.
+///
+/// Every call must end in bounded time. A call that has failed may still take effect later: the
+/// cache allows for that, provided that writes check their lease.
+pub trait Store: Send + Sync + 'static {
+    /// Starts to tell a cache, by name, what other instances do.
+    ///
+    /// Until it hears [`Event::Listening`], the cache assumes that it is missing invalidations.
+    fn subscribe(&self, cache: &str, listener: Listener);
+
+    /// Reads a place.
+    fn read<'a>(&'a self, place: &'a Place) -> StoreFuture<'a, Reading>;
+
+    /// Takes a place's lease for `owner`, atomically, to expire after `time`.
+    fn acquire<'a>(
+        &'a self,
+        place: &'a Place,
+        owner: Digest,
+        time: Duration,
+        when: Acquire,
+    ) -> StoreFuture<'a, Acquired>;
+
+    /// Makes a lease last `time` from now. False if it is no longer its owner's.
+    fn renew<'a>(
+        &'a self,
+        place: &'a Place,
+        lease: &'a Lease,
+        time: Duration,
+    ) -> StoreFuture<'a, bool>;
+
+    /// Gives up a lease, and writes the record if there is one.
+    ///
+    /// False if the lease is no longer its owner's, or if the resource, one of the record's tags
+    /// or the whole cache was invalidated after it was taken. The record is then never read.
+    fn release<'a>(&'a self, place: &'a Place, lease: &'a Lease, end: End)
+    -> StoreFuture<'a, bool>;
+
+    /// Makes records unreadable, voids the leases on them, and tells every listener.
+    fn invalidate<'a>(&'a self, cache: &'a str, target: Target) -> StoreFuture<'a, ()>;
+}
+
+/// Where one record is kept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// The cache's name.
+    pub cache: Arc<str>,
+    /// The key. All its variants are invalidated together.
+    pub resource: Digest,
+    /// The variant, which is all zeros for a typed value.
+    pub variant: Digest,
+}
+
+/// What a place holds.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// Changes with every write. Zero for an empty place.
+    pub version: u64,
+    /// The record's bytes and the time since they were written, unless it has been invalidated.
+    pub record: Option<(Vec<u8>, Duration)>,
+}
+
+/// When a lease is to be taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acquire {
+    /// If nobody holds it and the place still has this version.
+    IfUnchanged(u64),
+    /// At once, by invalidating the resource first.
+    ByInvalidating,
+}
+
+/// What came of asking for a lease.
+#[derive(Clone, Debug)]
+pub enum Acquired {
+    /// It is the asker's.
+    Granted(Lease),
+    /// Another holds it, for this long unless it is renewed.
+    Held(Duration),
+    /// The place has been written since it was read.
+    Changed,
+}
+
+/// The right to write one place.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    /// Who holds it.
+    pub owner: Digest,
+    /// The store's own note of when it was taken, to compare with invalidations.
+    pub stamp: String,
+}
+
+/// How a lease ends.
+#[derive(Clone, Debug)]
+pub enum End {
+    /// With a value.
+    Write(Record),
+    /// The load ended with nothing to share.
+    Empty,
+    /// The load was given up.
+    Abandoned,
+}
+
+/// A value as a store keeps it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// The value and its lifetime, encoded.
+    pub bytes: Vec<u8>,
+    /// The tags by which it can be invalidated.
+    pub tags: Vec<Digest>,
+    /// How long it is of use. Never zero.
+    pub keep_for: Duration,
+}
+
+/// What an invalidation outdates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Every variant of one key.
+    Resource(Digest),
+    /// Every record with a tag.
+    Tag(Digest),
+    /// The whole cache.
+    Everything,
+}
+
+/// What a store tells a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// An instance has invalidated something.
+    Invalidated(Target),
+    /// A lease that someone was refused has ended.
+    Released {
+        /// The place's resource.
+        resource: Digest,
+        /// The place's variant.
+        variant: Digest,
+        /// False if the load was given up.
+        finished: bool,
+    },
+    /// Events may have been missed, and more may be.
+    Deaf {
+        /// The last moment at which all were known to be heard.
+        since: Instant,
+    },
+    /// Every event from now on will be heard.
+    Listening,
+}
+
+/// A cache's ear. It does not keep the cache alive.
+#[derive(Clone)]
+pub struct Listener(pub(super) Arc<dyn Fn(Event) -> bool + Send + Sync>);
+
+impl Listener {
+    /// Passes on an event. False once the cache is gone, when the listener can be dropped.
+    pub fn send(&self, event: Event) -> bool {
+        self.0(event)
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").finish_non_exhaustive()
+    }
+}
+
+/// A shared store could not be reached, or refused a command.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("shared store: {0}")]
+pub struct StoreError(Arc<str>);
+
+impl StoreError {
+    /// An error with this text, which goes into logs and so must hold no key or password.
+    pub fn new(problem: impl fmt::Display) -> Self {
+        Self(problem.to_string().into())
+    }
+}

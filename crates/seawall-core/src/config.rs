@@ -1,0 +1,116 @@
+//! Checking settings when a layer is built.
+
+use std::{fmt, sync::Arc};
+
+/// A setting that a layer cannot work with.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid setting `{layer}.{setting}`: {problem}")]
+pub struct ConfigError {
+    layer: Arc<str>,
+    setting: &'static str,
+    problem: String,
+}
+
+impl ConfigError {
+    /// The name of the layer that was being built.
+    pub fn layer(&self) -> &str {
+        &self.layer
+    }
+
+    /// The setting at fault, named as its builder method is.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+}
+
+/// A setting found to be wrong before the layer's name is known.
+#[derive(Clone, Debug)]
+pub struct BadSetting {
+    /// The builder method that was given the value.
+    pub setting: &'static str,
+    /// What was expected, and what was found.
+    pub problem: String,
+}
+
+/// Checks the settings of one layer.
+#[derive(Debug)]
+pub struct Check<'a>(&'a Arc<str>);
+
+impl<'a> Check<'a> {
+    /// Starts with the name, which goes into logs and headers and so must be plain text.
+    pub fn layer(name: &'a Arc<str>) -> Result<Self, ConfigError> {
+        let check = Self(name);
+        let printable = name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+        check.that("name", printable && !name.is_empty(), "must be printable ASCII, not empty")?;
+        Ok(check)
+    }
+
+    /// Fails with `problem` unless the condition holds.
+    pub fn that(
+        &self,
+        setting: &'static str,
+        holds: bool,
+        problem: impl fmt::Display,
+    ) -> Result<(), ConfigError> {
+        if holds { Ok(()) } else { Err(self.fault(setting, problem)) }
+    }
+
+    /// The error for a setting of this layer.
+    pub fn fault(&self, setting: &'static str, problem: impl fmt::Display) -> ConfigError {
+        let layer = self.0.escape_debug().to_string().into();
+        ConfigError { layer, setting, problem: problem.to_string() }
+    }
+
+    /// Fails if the setting is present and zero.
+    pub fn positive<T: Default + PartialEq>(
+        &self,
+        setting: &'static str,
+        value: Option<T>,
+    ) -> Result<(), ConfigError> {
+        self.that(setting, value != Some(T::default()), "must be more than zero")
+    }
+
+    /// Fails if the setting is present and outside `0 < share <= 1`.
+    pub fn share(&self, setting: &'static str, share: Option<f64>) -> Result<(), ConfigError> {
+        share.map_or(Ok(()), |share| {
+            let problem = format_args!("must be more than 0 and at most 1, not {share}");
+            self.that(setting, share > 0.0 && share <= 1.0, problem)
+        })
+    }
+
+    /// Fails with a fault found earlier, if there was one.
+    pub fn earlier(&self, fault: Option<&BadSetting>) -> Result<(), ConfigError> {
+        fault.map_or(Ok(()), |fault| self.that(fault.setting, false, &fault.problem))
+    }
+}
+
+/// A layer, or a builder that can still fail to make one. A stack takes either.
+pub trait IntoLayer {
+    /// The layer that results.
+    type Layer;
+
+    /// Builds the layer unless it is built already. `place` is its place in the stack.
+    fn into_layer(self, place: &str) -> Result<Self::Layer, ConfigError>;
+}
+
+/// Implements [`IntoLayer`] for a layer and for its builder.
+macro_rules! into_layer {
+    ($builder:ident => $layer:ident<$param:ident $(: $bound:path)?> $(, named by $rename:ident)?) => {
+        impl<$param $(: $bound)?> $crate::config::IntoLayer for $builder<$param> {
+            type Layer = $layer<$param>;
+
+            fn into_layer(self, _place: &str) -> Result<Self::Layer, $crate::ConfigError> {
+                self$(.$rename(_place))?.build()
+            }
+        }
+
+        impl<$param $(: $bound)?> $crate::config::IntoLayer for $layer<$param> {
+            type Layer = Self;
+
+            fn into_layer(self, _place: &str) -> Result<Self, $crate::ConfigError> {
+                Ok(self)
+            }
+        }
+    };
+}
+pub(crate) use into_layer;

@@ -1,0 +1,135 @@
+//! The one service behind every layer that admits, queues or refuses a call.
+
+mod future;
+mod line;
+mod service;
+
+use std::sync::Arc;
+
+pub(crate) use self::line::{Line, Place, Queue};
+pub use self::{future::GatedFuture, service::Gated};
+use crate::{
+    BoxFuture, Rejection,
+    key::{Facts, PerRequest, Reader, Reads},
+    limit::QuotaUsage,
+    protocol::{Call, Pattern, Upload},
+};
+
+/// Decides which calls go through.
+pub trait Gate {
+    /// What an admitted call holds.
+    type Pass: Pass;
+
+    /// Decides on one call.
+    fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Self::Pass>;
+}
+
+/// What an admitted call holds. Dropping it gives back whatever it stands for.
+pub trait Pass {
+    /// The call starts. A pass that cares about the request body asks for it here.
+    fn start(&mut self, _upload: impl FnOnce() -> Option<Upload>) {}
+
+    /// The inner service has answered.
+    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>);
+}
+
+/// A gate's decision.
+pub enum Admission<T> {
+    /// Go on.
+    Now(T),
+    /// Wait for this future's decision.
+    Later(BoxFuture<Result<T, Refusal>>),
+    /// Go away.
+    Refused(Refusal),
+}
+
+crate::dispatch::opaque_debug!(Admission<T>);
+
+impl<T> From<Result<T, Rejection>> for Admission<T> {
+    #[inline]
+    fn from(decision: Result<T, Rejection>) -> Self {
+        decision.map_or_else(|why| Self::Refused(why.into()), Self::Now)
+    }
+}
+
+/// A rejection, with the state of the quota if callers are told it.
+#[derive(Debug)]
+pub struct Refusal {
+    pub(crate) why: Rejection,
+    pub(crate) usage: Option<Box<QuotaUsage>>,
+}
+
+impl From<Rejection> for Refusal {
+    fn from(why: Rejection) -> Self {
+        Self { why, usage: None }
+    }
+}
+
+/// A gate with the closures that read requests for it.
+#[derive(Debug)]
+pub struct Door<G, K> {
+    pub(crate) gate: Arc<G>,
+    pub(crate) reader: K,
+}
+
+impl<G, K: Reader> Door<G, K> {
+    pub(crate) fn new(gate: G, reader: K) -> Arc<Self> {
+        Arc::new(Self { gate: Arc::new(gate), reader })
+    }
+
+    pub(crate) fn in_stack<T>(&self) -> Station<G, T>
+    where
+        K: Reads<T>,
+    {
+        let reader = self.reader.clone().per_request();
+        Station(Some(Arc::new(Door { gate: self.gate.clone(), reader })))
+    }
+}
+
+/// A gate's place in a stack. Its type is the same whether or not the gate is there.
+#[derive(Debug)]
+pub struct Station<G, T>(Option<Arc<Door<G, PerRequest<T>>>>);
+
+impl<G, T> Station<G, T> {
+    pub(crate) fn gate(&self) -> Option<Arc<G>> {
+        self.0.as_ref().map(|door| door.gate.clone())
+    }
+}
+
+impl<G, T> Default for Station<G, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<G, T> Clone for Station<G, T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<G, T> Pattern for Station<G, T> {
+    type Service<S, P> = Gated<S, G, PerRequest<T>, P>;
+
+    fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        Gated::new(inner, self.0.clone(), protocol)
+    }
+}
+
+/// Lets a gate's builder, with its `settings` and `reader` fields, take a key.
+macro_rules! keyed_builder {
+    ($builder:ident) => {
+        impl<T, K: $crate::key::Reads<T>> $crate::key::Keyed<T> for $builder<K> {
+            type Output = $builder<$crate::key::PerRequest<T>>;
+
+            fn reading(self, change: impl FnOnce(&mut $crate::key::PerRequest<T>)) -> Self::Output {
+                let mut reader = self.reader.per_request();
+                change(&mut reader);
+                $builder { settings: self.settings, reader }
+            }
+        }
+
+        impl<K> $crate::key::KeyedExt for $builder<K> {}
+    };
+}
+pub(crate) use keyed_builder;

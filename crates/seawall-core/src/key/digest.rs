@@ -1,0 +1,55 @@
+//! A name for a key that every process agrees on.
+
+use std::{fmt, hash::Hasher};
+
+/// The first 128 bits of a BLAKE3 hash.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Digest(pub [u8; 16]);
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Makes a [`Digest`] of a list of fields.
+#[derive(Debug)]
+pub struct Digester(blake3::Hasher);
+
+impl Digester {
+    /// Starts a digest. Digests of different kinds never meet.
+    pub fn new(kind: &str) -> Self {
+        let mut digester = Self(blake3::Hasher::new());
+        digester.field(kind);
+        digester
+    }
+
+    /// Adds a field with its length, so that no two lists of fields read the same.
+    pub fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        let bytes = bytes.as_ref();
+        self.0.update(&(bytes.len() as u64).to_le_bytes()).update(bytes);
+        self
+    }
+
+    /// The digest of the fields so far.
+    pub fn digest(&self) -> Digest {
+        let hash = self.0.finalize();
+        Digest(std::array::from_fn(|index| hash.as_bytes()[index]))
+    }
+}
+
+impl Hasher for Digester {
+    fn write(&mut self, bytes: &[u8]) {
+        self.field(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        u128::from_le_bytes(self.digest().0) as u64
+    }
+}

@@ -1,0 +1,65 @@
+//! A key of any type and length, reduced to sixteen bytes.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::LazyLock,
+};
+
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use super::Digest;
+
+/// Stands for a key without holding it, so a long key costs no memory and a secret one is not kept.
+///
+/// It is a 128-bit SipHash under a random secret, so callers cannot make two keys collide. It
+/// means nothing in another process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct KeyId(u64, u64);
+
+impl KeyId {
+    /// The id of a key. Integers of different types are different keys; `&str` and `String` are not.
+    pub fn of(key: impl Hash) -> Self {
+        let mut hasher = Self::hasher();
+        key.hash(&mut hasher);
+        Self::finish(&hasher)
+    }
+
+    #[inline]
+    pub(super) fn hasher() -> SipHasher13 {
+        static SECRET: LazyLock<[u64; 2]> = LazyLock::new(|| {
+            let random = RandomState::new();
+            [random.hash_one(0), random.hash_one(1)]
+        });
+        SipHasher13::new_with_keys(SECRET[0], SECRET[1])
+    }
+
+    #[inline]
+    pub(super) fn finish(hasher: &SipHasher13) -> Self {
+        let hash = hasher.finish128();
+        Self(hash.h1, hash.h2)
+    }
+
+    /// A digest that only this process can arrive at.
+    pub(crate) fn digest(self) -> Digest {
+        Digest((u128::from(self.0) << 64 | u128::from(self.1)).to_be_bytes())
+    }
+
+    /// Independent of the half that places the key within its shard.
+    #[inline]
+    pub(super) fn shard(self) -> usize {
+        self.1 as usize
+    }
+}
+
+impl Hash for KeyId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+    }
+}
+
+impl fmt::Debug for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeyId({:016x})", self.0)
+    }
+}

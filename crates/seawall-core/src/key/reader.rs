@@ -1,0 +1,197 @@
+//! The closures through which a layer reads each request.
+
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::KeyId;
+use crate::{config::BadSetting, protocol::Inspect};
+
+/// Marks a layer that treats all requests alike, and so fits a service of any request type.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Global;
+
+/// Marks a layer that reads requests of type `T`: for a key, a cost or a timeout.
+pub struct PerRequest<T> {
+    pub(crate) key: Option<Arc<WriteKey<T>>>,
+    pub(crate) access: Option<Closure<T, Access>>,
+    pub(crate) cost: Option<Closure<T, u32>>,
+    pub(crate) timeout: Option<Closure<T, Option<Duration>>>,
+    fault: Option<BadSetting>,
+}
+
+type Closure<T, Out> = Arc<dyn Fn(&T) -> Out + Send + Sync>;
+type WriteKey<T> = dyn Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync;
+
+impl<T> PerRequest<T> {
+    /// Sets the key by a closure that writes it to a hasher, which spares copying it out of the
+    /// request. Requests for which it returns `None` share one key.
+    pub fn set_key(
+        &mut self,
+        write: impl Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
+    ) {
+        self.key = Some(Arc::new(write));
+    }
+
+    /// Sets the closure that exempts or denies a request outright.
+    pub fn set_access(&mut self, access: impl Fn(&T) -> Access + Send + Sync + 'static) {
+        self.access = Some(Arc::new(access));
+    }
+
+    /// Makes the layer fail to build.
+    pub fn set_fault(&mut self, fault: BadSetting) {
+        self.fault.get_or_insert(fault);
+    }
+
+    fn facts(&self, head: &T) -> Facts {
+        let key = self.key.as_ref().and_then(|write| {
+            let mut hasher = KeyId::hasher();
+            write(head, &mut hasher).map(|()| KeyId::finish(&hasher))
+        });
+        Facts {
+            key,
+            access: self.access.as_ref().map_or(Access::Limited, |access| access(head)),
+            cost: self.cost.as_ref().map_or(1, |cost| cost(head)),
+            timeout: self.timeout.as_ref().and_then(|timeout| timeout(head)),
+        }
+    }
+}
+
+impl<T> Default for PerRequest<T> {
+    fn default() -> Self {
+        Self { key: None, access: None, cost: None, timeout: None, fault: None }
+    }
+}
+
+impl<T> Clone for PerRequest<T> {
+    fn clone(&self) -> Self {
+        Self {
+            key: self.key.clone(),
+            access: self.access.clone(),
+            cost: self.cost.clone(),
+            timeout: self.timeout.clone(),
+            fault: self.fault.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for PerRequest<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PerRequest").finish_non_exhaustive()
+    }
+}
+
+/// Whether a layer applies to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The layer decides.
+    Limited,
+    /// The request passes uncounted.
+    Exempt,
+    /// The request is refused.
+    Denied,
+}
+
+/// What was read from one request.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub(crate) key: Option<KeyId>,
+    pub(crate) access: Access,
+    pub(crate) cost: u32,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Facts {
+    const USUAL: Self = Self { key: None, access: Access::Limited, cost: 1, timeout: None };
+}
+
+/// [`Global`] or [`PerRequest`].
+pub trait Reader: Clone {
+    /// A bad setting given along with a closure.
+    fn fault(&self) -> Option<&BadSetting> {
+        None
+    }
+}
+
+impl Reader for Global {}
+
+impl<T> Reader for PerRequest<T> {
+    fn fault(&self) -> Option<&BadSetting> {
+        self.fault.as_ref()
+    }
+}
+
+/// A reader that can take closures over `T`.
+#[diagnostic::on_unimplemented(
+    message = "this layer reads another type of request than `{T}`",
+    note = "all the closures of a layer or stack take the same type; for HTTP it is `&Parts`"
+)]
+pub trait Reads<T>: Reader {
+    /// The closures so far.
+    fn per_request(self) -> PerRequest<T>;
+}
+
+impl<T> Reads<T> for Global {
+    fn per_request(self) -> PerRequest<T> {
+        PerRequest::default()
+    }
+}
+
+impl<T> Reads<T> for PerRequest<T> {
+    fn per_request(self) -> Self {
+        self
+    }
+}
+
+/// A reader that can read `Req` under protocol `P`.
+pub trait ReadRequest<Req, P> {
+    /// Runs the closures, and gives the request back.
+    fn read(&self, request: Req) -> (Req, Facts);
+}
+
+impl<Req, P> ReadRequest<Req, P> for Global {
+    #[inline]
+    fn read(&self, request: Req) -> (Req, Facts) {
+        (request, Facts::USUAL)
+    }
+}
+
+impl<Req, T, P: Inspect<Req, Head = T>> ReadRequest<Req, P> for PerRequest<T> {
+    #[inline]
+    fn read(&self, request: Req) -> (Req, Facts) {
+        match self {
+            Self { key: None, access: None, cost: None, timeout: None, .. } => {
+                (request, Facts::USUAL)
+            }
+            _ => P::inspect(request, |head| self.facts(head)),
+        }
+    }
+}
+
+/// The builder of a layer that can keep its state per key.
+pub trait Keyed<T>: Sized {
+    /// The same builder, now tied to requests of type `T`.
+    type Output;
+
+    /// Changes the closures that read each request.
+    fn reading(self, change: impl FnOnce(&mut PerRequest<T>)) -> Self::Output;
+}
+
+/// Adds [`by_key`](Self::by_key) to the builders of the breaker, the limiter and the bulkhead.
+pub trait KeyedExt: Sized {
+    /// Keeps separate state for each value of a closure. For HTTP the closure takes `&Parts`.
+    fn by_key<T, K: Hash>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self::Output
+    where
+        Self: Keyed<T>,
+    {
+        self.reading(|reader| {
+            reader.set_key(move |head, mut hasher| {
+                key(head).hash(&mut hasher);
+                Some(())
+            });
+        })
+    }
+}

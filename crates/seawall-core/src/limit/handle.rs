@@ -1,0 +1,51 @@
+use std::{hash::Hash, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::Buckets;
+use crate::{Rejection, key::KeyId};
+
+/// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it: from its one bucket, or from
+/// one [`key`](Self::key)'s.
+#[derive(Clone, Debug)]
+pub struct RateLimitHandle {
+    buckets: Arc<Buckets>,
+    key: Option<KeyId>,
+}
+
+impl RateLimitHandle {
+    pub(super) fn new(buckets: Arc<Buckets>) -> Self {
+        Self { buckets, key: None }
+    }
+
+    /// A handle on one key's bucket. Give the type that the key's closure returns, a `&str` for a
+    /// header, host or route, or an `IpAddr` (for IPv6, the prefix) for a client.
+    pub fn key(&self, key: impl Hash) -> Self {
+        Self { buckets: self.buckets.clone(), key: Some(KeyId::of(key)) }
+    }
+
+    /// How many tokens the bucket holds now.
+    pub fn remaining(&self) -> u32 {
+        self.buckets.quota.remaining(self.buckets.debt(self.key, Instant::now()))
+    }
+
+    /// How many calls wait for tokens.
+    pub fn queued(&self) -> usize {
+        self.buckets.queued(self.key)
+    }
+
+    /// How many calls the whole limiter has refused.
+    pub fn refused(&self) -> u64 {
+        self.buckets.refused.get()
+    }
+
+    /// How many keys have a bucket that is not full.
+    pub fn keys(&self) -> usize {
+        self.buckets.keys()
+    }
+
+    /// Takes tokens, without waiting, for work that does not go through a tower service.
+    pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
+        self.buckets.try_take(self.key, cost).map(drop).map_err(|refusal| refusal.why)
+    }
+}

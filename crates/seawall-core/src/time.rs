@@ -1,0 +1,35 @@
+//! Time arithmetic that saturates.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Longer than any process lives, yet safe to add to an instant on every platform.
+pub const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// `start + wait`, where a wait beyond [`FOREVER`] counts as that.
+#[inline]
+pub fn after(start: Instant, wait: Duration) -> Instant {
+    start + wait.min(FOREVER)
+}
+
+/// A duration in nanoseconds, at most [`FOREVER`].
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.min(FOREVER).as_nanos() as u64
+}
+
+/// Turns instants into nanoseconds since a layer was built, which fit in an atomic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Epoch(Instant);
+
+impl Epoch {
+    pub(crate) fn now() -> Self {
+        Self(Instant::now())
+    }
+
+    #[inline]
+    pub(crate) fn nanos_at(self, instant: Instant) -> u64 {
+        nanos(instant.saturating_duration_since(self.0))
+    }
+}

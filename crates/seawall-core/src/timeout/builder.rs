@@ -1,0 +1,129 @@
+use std::{sync::Arc, time::Duration};
+
+use super::{Role, Timeout, Timer};
+use crate::{
+    ConfigError,
+    config::{Check, IntoLayer},
+    key::{Global, PerRequest, Reader, Reads},
+};
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) name: Arc<str>,
+    pub(super) response: Option<Duration>,
+    pub(super) overall: Option<Duration>,
+    pub(super) upload_idle: Duration,
+    pub(super) body_idle: Option<Duration>,
+    pub(super) body_total: Option<Duration>,
+}
+
+impl Settings {
+    pub(super) fn for_role(&self, role: Role) -> Self {
+        match role {
+            Role::Alone => self.clone(),
+            Role::Entry => {
+                Self { response: None, body_idle: None, body_total: None, ..self.clone() }
+            }
+            Role::Attempt => Self { overall: None, ..self.clone() },
+        }
+    }
+}
+
+/// The settings of a [`Timeout`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TimeoutBuilder<K = Global> {
+    settings: Settings,
+    reader: K,
+}
+
+impl Default for TimeoutBuilder {
+    fn default() -> Self {
+        let settings = Settings {
+            name: "timeout".into(),
+            response: None,
+            overall: None,
+            upload_idle: Duration::from_secs(30),
+            body_idle: None,
+            body_total: None,
+        };
+        Self { settings, reader: Global }
+    }
+}
+
+impl<K: Reader> TimeoutBuilder<K> {
+    /// Names the layer in logs and errors.
+    pub fn name(mut self, name: &str) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
+    /// How long one attempt may take to become ready and give the head of its response.
+    ///
+    /// While the service reads a request body, this time starts again from the body's end.
+    pub fn response(mut self, time: Duration) -> Self {
+        self.settings.response = Some(time);
+        self
+    }
+
+    /// Replaces [`response`](Self::response) for each request for which the closure gives a time.
+    ///
+    /// Running out of it is a failure for a breaker, so do not let callers choose it.
+    pub fn per_request<T>(
+        self,
+        time: impl Fn(&T) -> Option<Duration> + Send + Sync + 'static,
+    ) -> TimeoutBuilder<PerRequest<T>>
+    where
+        K: Reads<T>,
+    {
+        let mut reader = self.reader.per_request();
+        reader.timeout = Some(Arc::new(time));
+        TimeoutBuilder { settings: self.settings, reader }
+    }
+
+    /// How long the whole call may take up to the head of its response: the upload and, in a
+    /// stack, every queue and attempt.
+    pub fn overall(mut self, time: Duration) -> Self {
+        self.settings.overall = Some(time);
+        self
+    }
+
+    /// How long a request body may make no progress once the service has started to read it.
+    pub fn upload_idle(mut self, time: Duration) -> Self {
+        self.settings.upload_idle = time;
+        self
+    }
+
+    /// How long the service may keep a reader waiting for the next part of a response body.
+    pub fn body_idle(mut self, time: Duration) -> Self {
+        self.settings.body_idle = Some(time);
+        self
+    }
+
+    /// How long a response body may take, counted from the head.
+    pub fn body_total(mut self, time: Duration) -> Self {
+        self.settings.body_total = Some(time);
+        self
+    }
+
+    /// Checks the settings and makes the layer's state.
+    pub fn build(self) -> Result<Timeout<K>, ConfigError> {
+        let Self { settings, reader } = self;
+        let check = Check::layer(&settings.name)?;
+        check.positive("response", settings.response)?;
+        check.positive("overall", settings.overall)?;
+        check.positive("upload_idle", Some(settings.upload_idle))?;
+        check.positive("body_idle", settings.body_idle)?;
+        check.positive("body_total", settings.body_total)?;
+        let timer = Arc::new(Timer { settings, role: Role::Alone, expired: Arc::default() });
+        Ok(Timeout { timer, reader })
+    }
+}
+
+impl IntoLayer for Duration {
+    type Layer = Timeout;
+
+    fn into_layer(self, _place: &str) -> Result<Timeout, ConfigError> {
+        Timeout::after(self).build()
+    }
+}

@@ -1,0 +1,144 @@
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::time::{Instant, Sleep};
+use tower::Service;
+
+use super::{
+    Deadline, Role, Timeout, TimeoutFuture,
+    alarm::poll_alarm,
+    deadline::{Limits, SetBy, UploadLimits},
+};
+use crate::{
+    key::ReadRequest,
+    protocol::{Call, Protocol},
+    time::after,
+};
+
+/// A service behind a [`Timeout`].
+///
+/// It forwards readiness. If that takes too long, it reports ready and refuses the call.
+#[derive(Debug)]
+pub struct TimeoutService<S, K, P> {
+    inner: S,
+    layer: Timeout<K>,
+    protocol: P,
+    unready: Option<Unready>,
+}
+
+/// The wait for the inner service's readiness, which counts against the call that follows.
+#[derive(Debug)]
+struct Unready {
+    since: Instant,
+    alarm: Pin<Box<Option<Sleep>>>,
+    missed: Option<Deadline>,
+}
+
+impl<S, K, P> TimeoutService<S, K, P> {
+    pub(super) fn new(inner: S, layer: Timeout<K>, protocol: P) -> Self {
+        Self { inner, layer, protocol, unready: None }
+    }
+
+    fn readiness_deadline(&self, since: Instant) -> Option<Deadline> {
+        let settings = &self.layer.timer.settings;
+        let own =
+            |limit: Option<Duration>| Some(Deadline::new(after(since, limit?), SetBy::Service));
+        let own = Deadline::earlier(own(settings.response), own(settings.overall));
+        Deadline::earlier(own, Deadline::inherited())
+    }
+
+    #[cold]
+    fn poll_out_of_time(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let since = self.unready.as_ref().map_or_else(Instant::now, |unready| unready.since);
+        let deadline = self.readiness_deadline(since);
+        let unready = self.unready.get_or_insert_with(|| Unready {
+            since,
+            alarm: Box::pin(None),
+            missed: None,
+        });
+        let Some(deadline) = deadline else { return Poll::Pending };
+        poll_alarm(unready.alarm.as_mut(), deadline.instant(), cx)
+            .map(|()| unready.missed = Some(deadline))
+    }
+
+    #[cold]
+    fn became_ready(&mut self) {
+        // A wait whose whole time has gone by unobserved was an earlier caller's.
+        let stale = |unready: &Unready| {
+            self.readiness_deadline(unready.since).is_some_and(|at| at.remaining().is_zero())
+        };
+        if self.unready.as_ref().is_some_and(stale) {
+            self.unready = None;
+        } else if let Some(unready) = &mut self.unready {
+            unready.missed = None;
+        }
+    }
+}
+
+impl<S: Clone, K: Clone, P: Clone> Clone for TimeoutService<S, K, P> {
+    fn clone(&self) -> Self {
+        Self::new(self.inner.clone(), self.layer.clone(), self.protocol.clone())
+    }
+}
+
+impl<S, K, P, Req> Service<Req> for TimeoutService<S, K, P>
+where
+    S: Service<Req>,
+    P: Protocol<Req, S::Response, S::Error>,
+    K: ReadRequest<Req, P>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = TimeoutFuture<S::Future, P::Call>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        let Poll::Ready(result) = self.inner.poll_ready(cx) else {
+            return self.poll_out_of_time(cx).map(Ok);
+        };
+        if self.unready.is_some() {
+            self.became_ready();
+        }
+        Poll::Ready(result)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let (timer, settings) = (&self.layer.timer, &self.layer.timer.settings);
+        let (mut request, facts) = self.layer.reader.read(request);
+        let call = self.protocol.begin(&request);
+        let unready = self.unready.take();
+        if let Some(Unready { missed: Some(deadline), .. }) = unready {
+            return TimeoutFuture::out_of_time(timer.clone(), call, deadline);
+        }
+
+        let mut start = unready.map(|unready| unready.since);
+        let mut start = || *start.get_or_insert_with(Instant::now);
+        let callers = timer.callers_deadline(call.caller_deadline());
+        let overall =
+            settings.overall.map(|limit| Deadline::new(after(start(), limit), SetBy::Service));
+        let mut limits = Limits {
+            fixed: Deadline::earlier(Deadline::earlier(callers, overall), Deadline::inherited()),
+            moving: None,
+            same_stack: timer.role == Role::Entry,
+        };
+        if let Some(response) = facts.timeout.or(settings.response) {
+            match self.protocol.watch_upload(&mut request) {
+                Some(upload) => {
+                    let idle = settings.upload_idle;
+                    let moving = UploadLimits { upload, start: start(), response, idle };
+                    limits.moving = Some(Box::new(moving));
+                }
+                None => {
+                    let own = Deadline::new(after(start(), response), SetBy::Service);
+                    limits.fixed = Deadline::earlier(limits.fixed, Some(own));
+                }
+            }
+        }
+        let future = limits.scope(|| self.inner.call(request));
+        TimeoutFuture::running(timer.clone(), call, limits, future)
+    }
+}
