@@ -1,0 +1,185 @@
+//! Who the client is, behind whatever proxies can be trusted.
+
+mod forwarded;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
+
+use http::{Extensions, HeaderMap, request::Parts};
+use ipnet::{IpNet, Ipv4Net};
+use seawall_core::{
+    config::BadSetting,
+    key::{Access, PerRequest},
+};
+
+pub use self::forwarded::ForwardingHeader;
+
+/// How to find a client's address, and which networks to let through or turn away.
+///
+/// Networks are written as `"10.0.0.0/8"`, `"2001:db8::/32"` or a single address.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientAddress {
+    trusted_proxies: Vec<IpNet>,
+    header: ForwardingHeader,
+    ipv6_prefix: u8,
+    allow: Vec<IpNet>,
+    deny: Vec<IpNet>,
+    fault: Option<BadSetting>,
+}
+
+impl Default for ClientAddress {
+    fn default() -> Self {
+        Self {
+            trusted_proxies: Vec::new(),
+            header: ForwardingHeader::XForwardedFor,
+            ipv6_prefix: 64,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            fault: None,
+        }
+    }
+}
+
+impl ClientAddress {
+    /// The connected peer is the client, and forwarding headers are ignored.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The proxies whose word is taken for who called them.
+    pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let networks = self.parse("trusted_proxies", networks);
+        self.trusted_proxies.extend(networks);
+        self
+    }
+
+    /// The header that those proxies write. The other is ignored, since a client could forge it.
+    pub fn header(mut self, header: ForwardingHeader) -> Self {
+        self.header = header;
+        self
+    }
+
+    /// How many leading bits of an IPv6 address name a client, which usually has a whole /64.
+    pub fn ipv6_prefix(mut self, bits: u8) -> Self {
+        if (1..=128).contains(&bits) {
+            self.ipv6_prefix = bits;
+        } else {
+            let problem = format!("must be 1 to 128 bits, not {bits}");
+            self.fault.get_or_insert(BadSetting { setting: "ipv6_prefix", problem });
+        }
+        self
+    }
+
+    /// Clients in these networks pass uncounted.
+    pub fn allow(mut self, networks: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let networks = self.parse("allow", networks);
+        self.allow.extend(networks);
+        self
+    }
+
+    /// Clients in these networks are refused, even if they are also allowed.
+    pub fn deny(mut self, networks: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let networks = self.parse("deny", networks);
+        self.deny.extend(networks);
+        self
+    }
+
+    /// The nearest address that is not a trusted proxy's. Anything before it is hearsay. `None`
+    /// if a proxy did not know, or would not say.
+    #[inline]
+    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
+        let mut client = peer.to_canonical();
+        if contains(&self.trusted_proxies, client) {
+            for hop in self.header.hops_nearest_first(headers) {
+                client = hop?.to_canonical();
+                if !contains(&self.trusted_proxies, client) {
+                    break;
+                }
+            }
+        }
+        Some(client)
+    }
+
+    /// The address that stands for all those of one client.
+    #[inline]
+    pub(crate) fn group(&self, client: IpAddr) -> IpAddr {
+        let IpAddr::V6(address) = client else { return client };
+        Ipv6Addr::from_bits(address.to_bits() & u128::MAX << (128 - self.ipv6_prefix)).into()
+    }
+
+    pub(crate) fn screen(self: &Arc<Self>, reader: &mut PerRequest<Parts>) {
+        if let Some(fault) = &self.fault {
+            reader.set_fault(fault.clone());
+        }
+        if !self.allow.is_empty() || !self.deny.is_empty() {
+            let this = self.clone();
+            reader.set_access(move |head| this.access(head));
+        }
+    }
+
+    fn access(&self, head: &Parts) -> Access {
+        match peer(&head.extensions).and_then(|peer| self.client(peer, &head.headers)) {
+            Some(client) if contains(&self.deny, client) => Access::Denied,
+            Some(client) if contains(&self.allow, client) => Access::Exempt,
+            _ => Access::Limited,
+        }
+    }
+
+    fn parse(
+        &mut self,
+        setting: &'static str,
+        networks: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Vec<IpNet> {
+        let parse = |text: &str| {
+            network(text.trim()).ok_or_else(|| {
+                let problem =
+                    format!("{text:?} is not an address, or a network such as \"10.0.0.0/8\"");
+                BadSetting { setting, problem }
+            })
+        };
+        let networks: Result<_, _> =
+            networks.into_iter().map(|text| parse(text.as_ref())).collect();
+        networks.unwrap_or_else(|fault| {
+            self.fault.get_or_insert(fault);
+            Vec::new()
+        })
+    }
+}
+
+/// Clients' IPv4-mapped addresses are compared as IPv4, so networks must be too.
+fn network(text: &str) -> Option<IpNet> {
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()?;
+    match (network, network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
+        (IpNet::V6(_), IpAddr::V4(address), Some(bits)) => {
+            Ipv4Net::new(address, bits).ok().map(IpNet::V4)
+        }
+        _ => Some(network),
+    }
+}
+
+#[inline]
+fn contains(networks: &[IpNet], address: IpAddr) -> bool {
+    networks.iter().any(|network| network.contains(&address))
+}
+
+/// The other end of the connection.
+#[inline]
+pub(crate) fn peer(extensions: &Extensions) -> Option<IpAddr> {
+    let peer = None;
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| {
+        use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+        let real = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
+        real.or_else(|| extensions.get::<MockConnectInfo<SocketAddr>>().map(|info| info.0))
+    });
+    // tonic adds this under TLS too.
+    #[cfg(feature = "tonic")]
+    let peer = peer
+        .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
+    peer.or_else(|| extensions.get::<SocketAddr>().copied()).map(|peer| peer.ip())
+}

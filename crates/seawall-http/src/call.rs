@@ -1,0 +1,159 @@
+//! One HTTP or gRPC call.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{
+    HeaderName, HeaderValue, Request, Response,
+    header::{CACHE_CONTROL, EXPIRES},
+};
+use seawall_core::{
+    Rejection,
+    fallback::Cause,
+    limit::QuotaUsage,
+    protocol::{Adopt, Call, Guard, Outcome},
+    time::after,
+};
+use tokio::time::Instant;
+use tower::BoxError;
+
+use crate::{Body, Http, Signal, grpc, render};
+
+const FALLBACK: HeaderName = HeaderName::from_static("seawall-fallback");
+/// A deadline that is passed on is rounded down, so a peer may give up this much before it.
+const ROUNDING: Duration = Duration::from_millis(2);
+
+/// In the extensions of a response that a fallback made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FallbackUsed(pub Cause);
+
+/// In the extensions of a copy of a failure that another caller met.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CopiedFailure;
+
+/// What [`Http`] remembers of a request.
+#[derive(Clone, Debug)]
+pub struct HttpCall {
+    protocol: Http,
+    pub(crate) is_grpc: bool,
+    is_read_only: bool,
+    deadline: Option<Instant>,
+}
+
+impl HttpCall {
+    #[inline]
+    pub(crate) fn new<B>(protocol: Http, request: &Request<B>) -> Self {
+        let is_grpc = grpc::is_call(request);
+        let listed = || {
+            protocol
+                .custom()
+                .is_some_and(|custom| custom.read_only_methods.contains(request.uri().path()))
+        };
+        let is_read_only = request.method().is_safe() || (is_grpc && listed());
+        let deadline = grpc::timeout(request.headers()).map(|time| after(Instant::now(), time));
+        Self { protocol, is_grpc, is_read_only, deadline }
+    }
+
+    /// What a signal says of the service, given that a caller's deadline is not its fault.
+    #[inline]
+    pub(crate) fn outcome(&self, signal: Signal<'_>) -> Outcome {
+        let classify = self.protocol.custom().and_then(|custom| custom.classify.as_ref());
+        match classify.map_or_else(|| signal.outcome(), |classify| classify(signal)) {
+            Outcome::Failure if self.deadline.is_some_and(|at| Instant::now() + ROUNDING >= at) => {
+                Outcome::Abandoned
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    fn judge_head<B>(&self, response: &Response<B>) -> Outcome {
+        let marks = response.extensions();
+        if marks.get::<CopiedFailure>().is_some() || marks.get::<FallbackUsed>().is_some() {
+            return Outcome::Neutral;
+        }
+        if let Some(rejection) = marks.get::<Rejection>() {
+            return rejection.outcome();
+        }
+        let status = self.is_grpc.then(|| grpc::status(response.headers())).flatten();
+        self.outcome(
+            status.map_or(Signal::Head(response.status(), response.headers()), Signal::GrpcStatus),
+        )
+    }
+}
+
+impl<B, Err> Call<Response<Body<B>>, Err> for HttpCall
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+{
+    fn reject(&self, why: Rejection) -> Result<Response<Body<B>>, Err> {
+        let custom = self.protocol.custom();
+        let (mut response, custom) = if self.is_grpc {
+            (render::grpc(&why), custom.and_then(|custom| custom.render_grpc.as_ref()))
+        } else {
+            (render::http(&why), custom.and_then(|custom| custom.render_http.as_ref()))
+        };
+        if let Some(render) = custom {
+            render(&why, &mut response);
+        }
+        response.extensions_mut().insert(why);
+        Ok(response.map(|bytes| Body::buffered(bytes.into())))
+    }
+
+    #[inline]
+    fn rejection<'a>(&self, result: &'a Result<Response<Body<B>>, Err>) -> Option<&'a Rejection> {
+        result.as_ref().ok()?.extensions().get()
+    }
+
+    #[inline]
+    fn judge(&self, result: &Result<Response<Body<B>>, Err>) -> Outcome {
+        result.as_ref().map_or_else(|_| self.outcome(Signal::Error), |ok| self.judge_head(ok))
+    }
+
+    fn failed_for_another(&self, result: &Result<Response<Body<B>>, Err>) -> bool {
+        result.as_ref().is_ok_and(|response| response.extensions().get::<CopiedFailure>().is_some())
+    }
+
+    #[inline]
+    fn watch(&self, result: &mut Result<Response<Body<B>>, Err>, mut guard: impl Guard) {
+        let head = self.judge(result);
+        let Ok(response) = result else { return guard.settle(head) };
+        let status_follows = self.is_grpc
+            && grpc::is_content(response.headers())
+            && grpc::status(response.headers()).is_none();
+        response.body_mut().watch(guard, self, head, status_follows);
+    }
+
+    #[inline]
+    fn caller_deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    fn report_quota(&self, result: &mut Result<Response<Body<B>>, Err>, usage: &QuotaUsage) {
+        if let Ok(response) = result {
+            render::quota(response.headers_mut(), usage);
+        }
+    }
+}
+
+impl<A, B> Adopt<Response<A>, Response<Body<B>>> for HttpCall
+where
+    A: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    fn understands(&self, answer: &Response<A>) -> bool {
+        self.is_grpc == grpc::is_content(answer.headers())
+    }
+
+    fn adopt(&self, mut answer: Response<A>, cause: Cause) -> Response<Body<B>> {
+        let headers = answer.headers_mut();
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.remove(EXPIRES);
+        headers.insert(FALLBACK, HeaderValue::from_static(cause.as_str()));
+        answer.extensions_mut().insert(FallbackUsed(cause));
+        answer.map(Body::boxed)
+    }
+}

@@ -1,0 +1,115 @@
+//! The little of gRPC's wire format that the layers need.
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, header::CONTENT_TYPE};
+
+use crate::Buffered;
+
+pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) const CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
+static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
+pub(crate) mod code {
+    pub(crate) const OK: i32 = 0;
+    pub(crate) const CANCELLED: i32 = 1;
+    pub(crate) const UNKNOWN: i32 = 2;
+    pub(crate) const DEADLINE_EXCEEDED: i32 = 4;
+    pub(crate) const PERMISSION_DENIED: i32 = 7;
+    pub(crate) const RESOURCE_EXHAUSTED: i32 = 8;
+    pub(crate) const INTERNAL: i32 = 13;
+    pub(crate) const UNAVAILABLE: i32 = 14;
+    pub(crate) const DATA_LOSS: i32 = 15;
+}
+
+#[inline]
+pub(crate) fn is_call<B>(request: &Request<B>) -> bool {
+    request.method() == Method::POST && is_content(request.headers())
+}
+
+/// gRPC-Web is not included: its status is not where gRPC's is.
+pub(crate) fn is_content(headers: &HeaderMap) -> bool {
+    let split = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().split_at_checked(CONTENT.len()));
+    split.is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(CONTENT.as_bytes())
+            && matches!(rest.trim_ascii_start().first(), None | Some(b'+' | b';'))
+    })
+}
+
+/// The status in headers or trailers. One that cannot be read is UNKNOWN.
+pub(crate) fn status(headers: &HeaderMap) -> Option<i32> {
+    let text = headers.get(STATUS)?.to_str().unwrap_or_default();
+    Some(text.trim().parse().unwrap_or(code::UNKNOWN))
+}
+
+/// The caller's `grpc-timeout`. A malformed one is ignored, as tonic ignores it.
+#[inline]
+pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers.get(&TIMEOUT)?.as_bytes().trim_ascii().split_last()?;
+    if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let amount = str::from_utf8(digits).ok()?.parse().ok()?;
+    Some(match unit {
+        b'H' => Duration::from_hours(amount),
+        b'M' => Duration::from_mins(amount),
+        b'S' => Duration::from_secs(amount),
+        b'm' => Duration::from_millis(amount),
+        b'u' => Duration::from_micros(amount),
+        b'n' => Duration::from_nanos(amount),
+        _ => return None,
+    })
+}
+
+/// A successful gRPC response with one encoded message, for a fallback to answer with.
+///
+/// # Panics
+///
+/// If the message is 4 GiB or more, which gRPC cannot frame.
+pub fn grpc_reply(message: impl AsRef<[u8]>) -> Response<Buffered> {
+    const UNCOMPRESSED: u8 = 0;
+    let message = message.as_ref();
+    let mut frame = BytesMut::new();
+    frame.put_u8(UNCOMPRESSED);
+    frame.put_u32(message.len().try_into().expect("a gRPC message is smaller than 4 GiB"));
+    frame.put_slice(message);
+
+    let trailers = HeaderMap::from_iter([(STATUS, code::OK.into())]);
+    let mut response = Response::new(Buffered::new(frame.freeze(), Some(trailers)));
+    response.headers_mut().insert(CONTENT_TYPE, CONTENT);
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &HeaderName, value: &str) -> HeaderMap {
+        HeaderMap::from_iter([(name.clone(), value.parse().unwrap())])
+    }
+
+    #[test]
+    fn timeouts_are_read_in_every_unit_and_malformed_ones_ignored() {
+        let read = |text| timeout(&with(&TIMEOUT, text));
+        assert_eq!(read("99999999H"), Some(Duration::from_hours(99_999_999)));
+        assert_eq!(read("2M"), Some(Duration::from_secs(120)));
+        assert_eq!(read("2S"), read("2000m"));
+        assert_eq!(read("2u"), read("2000n"));
+        for malformed in ["", "S", "5", "5s", "+5S", "-5S", "1.5S", "123456789S", "5é"] {
+            assert_eq!(read(malformed), None, "{malformed}");
+        }
+    }
+
+    #[test]
+    fn grpc_is_known_by_its_content_type() {
+        let is_grpc = |text| is_content(&with(&CONTENT_TYPE, text));
+        assert!(
+            ["application/grpc", "Application/GRPC+proto", "application/grpc ; a=b"].map(is_grpc)
+                == [true; 3]
+        );
+        assert!(["application/grpc-web", "application/json", ""].map(is_grpc) == [false; 3]);
+    }
+}

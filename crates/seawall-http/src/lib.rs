@@ -1,0 +1,32 @@
+//! HTTP and gRPC for [seawall](https://docs.rs/seawall), which is the crate to depend on and has
+//! the manual.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod address;
+mod body;
+mod call;
+mod grpc;
+mod key;
+mod layer;
+mod protocol;
+mod render;
+mod request;
+mod sharing;
+mod signal;
+#[cfg(test)]
+mod testing;
+
+pub use self::{
+    address::{ClientAddress, ForwardingHeader},
+    body::{Body, Buffered},
+    call::{FallbackUsed, HttpCall},
+    grpc::grpc_reply,
+    key::HttpKeyExt,
+    layer::{HttpExt, HttpLayer, Lift, LiftFuture},
+    protocol::Http,
+    request::RequestBody,
+    sharing::{CacheTags, HttpCache, HttpCacheExt, HttpCoalesce, HttpRules, SharingExt},
+    signal::Signal,
+};

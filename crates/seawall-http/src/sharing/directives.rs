@@ -1,0 +1,134 @@
+//! `Cache-Control`.
+
+use std::time::Duration;
+
+use http::{HeaderMap, header::CACHE_CONTROL};
+
+use super::fields::list;
+
+/// RFC 9111, section 1.2.2, has any larger number of seconds read as this one.
+const MAX_SECONDS: u64 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Directives {
+    pub(super) public: bool,
+    pub(super) private: bool,
+    pub(super) no_store: bool,
+    pub(super) no_cache: bool,
+    pub(super) must_revalidate: bool,
+    pub(super) max_age: Option<Duration>,
+    pub(super) s_maxage: Option<Duration>,
+    pub(super) stale_while_revalidate: Option<Duration>,
+    pub(super) stale_if_error: Option<Duration>,
+}
+
+impl Directives {
+    /// A time that cannot be read is zero, and of two times the shorter holds.
+    pub(super) fn parse(headers: &HeaderMap) -> Self {
+        let mut found = Self::default();
+        for item in list(headers, &CACHE_CONTROL) {
+            let mut parts = item.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
+            let (name, argument) =
+                (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+            let time = |slot: &mut Option<Duration>| {
+                let time = seconds(argument).unwrap_or_default();
+                *slot = Some(slot.map_or(time, |earlier| earlier.min(time)));
+            };
+            match name.to_ascii_lowercase().as_slice() {
+                b"public" => found.public = true,
+                b"private" => found.private = true,
+                b"no-store" => found.no_store = true,
+                b"no-cache" => found.no_cache = true,
+                b"must-revalidate" | b"proxy-revalidate" => found.must_revalidate = true,
+                b"max-age" => time(&mut found.max_age),
+                b"s-maxage" => time(&mut found.s_maxage),
+                b"stale-while-revalidate" => time(&mut found.stale_while_revalidate),
+                b"stale-if-error" => time(&mut found.stale_if_error),
+                // A line such as `private; max-age=60` may hide a ban, so it is taken as one.
+                _ if !is_token(name) => found.private = true,
+                _ => {}
+            }
+            found.private |= !is_token(argument) && !is_quoted(argument);
+        }
+        found
+    }
+}
+
+/// A whole number of seconds, quoted or not.
+pub(super) fn seconds(text: &[u8]) -> Option<Duration> {
+    let digits = if is_quoted(text) { &text[1..text.len() - 1] } else { text };
+    let add = |total: u64, digit: &u8| {
+        digit.is_ascii_digit().then(|| (total * 10 + u64::from(digit - b'0')).min(MAX_SECONDS))
+    };
+    digits.first()?;
+    digits.iter().try_fold(0, add).map(Duration::from_secs)
+}
+
+fn is_token(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
+}
+
+fn is_quoted(text: &[u8]) -> bool {
+    matches!(text, [b'"', .., b'"'])
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderValue;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn parse(lines: &[&str]) -> Directives {
+        Directives::parse(
+            &lines.iter().map(|line| (CACHE_CONTROL, line.parse().unwrap())).collect(),
+        )
+    }
+
+    #[test]
+    fn lines_as_servers_write_them_read_as_clean_ones() {
+        let clean = parse(&["public, max-age=60"]);
+        assert_eq!((clean.public, clean.max_age), (true, Some(Duration::from_secs(60))));
+        for lines in [
+            &["PUBLIC,Max-Age=60"][..],
+            &["public", "max-age=\"60\""],
+            &[" , public ,, max-age = 060,"],
+            &["public, other=\"no-store, \\\"private\", max-age=60"],
+            &["public, max-age=60", "max-age=600"],
+        ] {
+            assert_eq!(parse(lines), clean, "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_that_cannot_be_read_is_not_fresh() {
+        for line in
+            ["max-age", "max-age=", "max-age=-1", "max-age=1.5", "max-age=1m", "max-age='1'"]
+        {
+            assert_eq!(parse(&[line]).max_age, Some(Duration::ZERO), "{line}");
+        }
+        let huge = parse(&["max-age=99999999999999999999999"]);
+        assert_eq!(huge.max_age, Some(Duration::from_secs(MAX_SECONDS)));
+    }
+
+    #[test]
+    fn a_malformed_line_that_may_hide_a_ban_is_private() {
+        for line in
+            ["private; max-age=60", "no-store no-cache", "max-age=60; private", "a=\"b, private"]
+        {
+            assert!(parse(&[line]).private, "{line}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_ban_on_one_line_survives_anything_on_another(junk in "[ -~]{0,60}") {
+            let lines = [HeaderValue::try_from(junk).unwrap(), HeaderValue::from_static("no-store")];
+            let headers = lines.into_iter().map(|line| (CACHE_CONTROL, line)).collect();
+            prop_assert!(Directives::parse(&headers).no_store);
+        }
+    }
+}

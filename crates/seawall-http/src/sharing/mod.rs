@@ -1,0 +1,26 @@
+//! Who may be given whose HTTP response. One set of rules serves the cache and the coalescer.
+
+mod audience;
+mod codec;
+mod directives;
+mod ext;
+mod fields;
+mod relay;
+mod resource;
+mod rules;
+mod stored;
+mod verdict;
+
+use seawall_core::{cache::CacheLayer, coalesce::Coalesce};
+
+pub use self::{
+    ext::{HttpCacheExt, SharingExt},
+    rules::HttpRules,
+    verdict::CacheTags,
+};
+
+/// The cache for HTTP responses. Start with `HttpCache::builder()`.
+pub type HttpCache = CacheLayer<HttpRules>;
+
+/// The coalescer for HTTP requests. Start with `HttpCoalesce::builder()`.
+pub type HttpCoalesce = Coalesce<HttpRules>;

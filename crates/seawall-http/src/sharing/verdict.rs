@@ -1,0 +1,144 @@
+//! Whether a response may be shared, with whom, and for how long, as its head says.
+
+use std::time::{Duration, SystemTime};
+
+use http::{
+    HeaderMap, HeaderName, Response, StatusCode,
+    header::{AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, EXPIRES, PRAGMA, SET_COOKIE, VARY},
+};
+use seawall_core::{
+    Rejection,
+    share::{Kind, Terms},
+};
+
+use super::{
+    audience::{Class, Match},
+    directives::{Directives, seconds},
+    fields::list,
+};
+use crate::FallbackUsed;
+
+const CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
+
+/// Put this in a response's extensions to tag it for `invalidate_tag`. A `Cache-Tag` header with
+/// a list of tags does the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CacheTags(Vec<String>);
+
+impl CacheTags {
+    /// These tags.
+    pub fn new(tags: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self(tags.into_iter().map(Into::into).collect())
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Verdict {
+    /// The resource is one caller's own, or a stream. The next response will be too.
+    Never,
+    /// This response says more of its request than of the resource.
+    NotThisOne,
+    Share(Permission),
+}
+
+#[derive(Debug)]
+pub(super) struct Permission {
+    pub(super) is_public: bool,
+    pub(super) matching: Match,
+    pub(super) vary: Box<[HeaderName]>,
+    pub(super) terms: Terms,
+}
+
+impl Verdict {
+    pub(super) fn of<B>(response: &Response<B>, class: Class) -> Self {
+        let (status, headers) = (response.status(), response.headers());
+        // A rejection says `no-store` to other caches. Its waiters would only meet the same.
+        let is_rejection = response.extensions().get::<Rejection>().is_some();
+        let directives =
+            if is_rejection { Directives::default() } else { Directives::parse(headers) };
+        let ttl = lifetime(&directives, headers);
+        let declares_freshness = ttl.is_some_and(|ttl| !ttl.is_zero());
+        let is_not_found = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
+
+        if is_about_the_request(status)
+            || (status.is_client_error() && !is_not_found && !declares_freshness)
+            || response.extensions().get::<FallbackUsed>().is_some()
+        {
+            return Self::NotThisOne;
+        }
+        let is_public = directives.public || directives.s_maxage.is_some();
+        let forbidden = directives.private
+            || directives.no_store
+            || headers.contains_key(SET_COOKIE)
+            || is_event_stream(headers)
+            || (class.has_credentials && !is_public);
+        let Some(vary) = vary(headers).filter(|_| !forbidden) else { return Self::Never };
+
+        let default_applies = is_not_found || matches!(status.as_u16(), 200 | 203 | 204);
+        let never_stale =
+            directives.must_revalidate || directives.no_cache || directives.s_maxage.is_some();
+        let stale = |window| if never_stale { Some(Duration::ZERO) } else { window };
+        let terms = Terms {
+            kind: if is_not_found { Kind::NotFound } else { Kind::Found },
+            ttl: if default_applies { ttl } else { ttl.or(Some(Duration::ZERO)) },
+            age: list(headers, &AGE).next().and_then(seconds).unwrap_or_default(),
+            stale_while_revalidate: stale(directives.stale_while_revalidate),
+            stale_if_error: stale(directives.stale_if_error),
+            tags: tags(response),
+        };
+        let matching = if declares_freshness { Match::Vary } else { Match::AllHeaders };
+        Self::Share(Permission { is_public, matching, vary, terms })
+    }
+}
+
+/// These answer one request's range, condition, credentials or rate, whatever their headers say.
+fn is_about_the_request(status: StatusCode) -> bool {
+    status.is_informational()
+        || matches!(
+            status.as_u16(),
+            206 | 304 | 401 | 407 | 408 | 412 | 416 | 428 | 429 | 431 | 511
+        )
+}
+
+/// The freshness lifetime that the response declares.
+fn lifetime(directives: &Directives, headers: &HeaderMap) -> Option<Duration> {
+    let old_no_cache = !headers.contains_key(CACHE_CONTROL)
+        && list(headers, &PRAGMA).any(|item| item.eq_ignore_ascii_case(b"no-cache"));
+    if directives.no_cache || old_no_cache {
+        return Some(Duration::ZERO);
+    }
+    directives.s_maxage.or(directives.max_age).or_else(|| {
+        headers.get(EXPIRES)?;
+        let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+        let made = date(DATE).unwrap_or_else(SystemTime::now);
+        Some(
+            date(EXPIRES).and_then(|expires| expires.duration_since(made).ok()).unwrap_or_default(),
+        )
+    })
+}
+
+/// `None` for `*`, or for anything else that is not a header's name.
+fn vary(headers: &HeaderMap) -> Option<Box<[HeaderName]>> {
+    let name = |name: &[u8]| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
+    let mut names = list(headers, &VARY).map(name).collect::<Option<Vec<_>>>()?;
+    names.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
+    names.dedup();
+    Some(names.into())
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    list(headers, &CONTENT_TYPE).any(names_event_stream)
+}
+
+pub(super) fn names_event_stream(media_type: &[u8]) -> bool {
+    let essence = media_type.split(|byte| *byte == b';').next().unwrap_or_default();
+    essence.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+}
+
+fn tags<B>(response: &Response<B>) -> Vec<String> {
+    let in_header =
+        list(response.headers(), &CACHE_TAG).map(|tag| String::from_utf8_lossy(tag).into());
+    let in_extension =
+        response.extensions().get::<CacheTags>().into_iter().flat_map(|tags| tags.0.clone());
+    in_header.chain(in_extension).collect()
+}

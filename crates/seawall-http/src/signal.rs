@@ -1,0 +1,38 @@
+use http::{HeaderMap, StatusCode};
+use seawall_core::protocol::Outcome;
+
+use crate::grpc::code;
+
+/// A sign of how a call went, for a classifier to judge.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Signal<'a> {
+    /// The head of a response. If it is a success, a later signal can still overrule it.
+    Head(StatusCode, &'a HeaderMap),
+    /// A gRPC status code, from the headers or the trailers.
+    GrpcStatus(i32),
+    /// The service returned an error, or the response's body broke.
+    Error,
+}
+
+impl Signal<'_> {
+    /// The default judgement.
+    #[inline]
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Error => Outcome::Failure,
+            Self::Head(status, _) if status.is_server_error() => Outcome::Failure,
+            Self::GrpcStatus(
+                code::UNKNOWN
+                | code::DEADLINE_EXCEEDED
+                | code::INTERNAL
+                | code::UNAVAILABLE
+                | code::DATA_LOSS,
+            ) => Outcome::Failure,
+            Self::Head(StatusCode::TOO_MANY_REQUESTS, _)
+            | Self::GrpcStatus(code::RESOURCE_EXHAUSTED) => Outcome::Neutral,
+            Self::GrpcStatus(code::CANCELLED) => Outcome::Abandoned,
+            Self::Head(..) | Self::GrpcStatus(_) => Outcome::Success,
+        }
+    }
+}

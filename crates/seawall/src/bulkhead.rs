@@ -1,0 +1,35 @@
+//! Lets only so many calls be in flight at once.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use axum::{Router, routing::get};
+//! use seawall::prelude::*;
+//!
+//! // 64 calls in all, of which no tenant has more than 16.
+//! let bulkhead = Bulkhead::max_concurrent(16)
+//!     .by_header("x-tenant")
+//!     .max_total(64)
+//!     .max_wait(Duration::from_millis(200))
+//!     .build()?;
+//!
+//! let app: Router = Router::new().route("/", get(async || "hello")).layer(bulkhead.http());
+//! assert_eq!(bulkhead.handle().key("acme").in_flight(), 0);
+//! # Ok::<(), seawall::ConfigError>(())
+//! ```
+//!
+//! It refuses at once, unless `queue` or `max_wait` is set. Waiters go in order of arrival.
+//!
+//! | Setting | Default |
+//! |---|---|
+//! | `queue` | none; `max_concurrent` if only `max_wait` is set |
+//! | `max_wait` | 1 s |
+//! | `max_total` | none |
+//! | `release` | when the response's body ends |
+//! | `reader_idle` | 30 s |
+//! | `max_keys` | 10,000 |
+//!
+//! A stream that waits for the service keeps its permit however long it is quiet. One whose caller
+//! has stopped reading loses it after `reader_idle`.
+
+pub use seawall_core::bulkhead::{Bulkhead, BulkheadBuilder, BulkheadHandle, Permit, Release};

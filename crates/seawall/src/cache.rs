@@ -1,0 +1,52 @@
+//! Answers from memory, and loads each missing value once however many callers want it.
+//!
+//! ```
+//! use std::{io, time::Duration};
+//!
+//! use seawall::prelude::*;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! let names = Cache::builder().default_ttl(Duration::from_secs(30)).build()?;
+//!
+//! for _ in 0..2 {
+//!     let name = names.get_or_load(7, async || io::Result::Ok("Ada".to_owned())).await?;
+//!     assert_eq!(*name, "Ada");
+//! }
+//! assert_eq!(names.stats().hit_rate(), 0.5);
+//!
+//! names.invalidate(7).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! [`Cache::by_key`] makes a layer of a typed cache. For HTTP use
+//! `HttpCache::builder().build()?.http()`, which follows the
+//! [sharing rules](crate::http#who-may-be-given-whose-response).
+//!
+//! | Setting | Default |
+//! |---|---|
+//! | `max_size` | 64 MiB |
+//! | `default_ttl` | 60 s for typed values; none for HTTP |
+//! | `jitter` | up to 10% off each TTL |
+//! | `negative_ttl` | 5 s, or `default_ttl` if that is shorter or absent |
+//! | `negative_share` | 10% of `max_size` |
+//! | `stale_while_revalidate`, `stale_if_error` | none, unless an HTTP response gives them |
+//! | `soft_timeout`, `refresh_ahead` | off |
+//! | `refresh_timeout` | 10 s |
+//! | `max_refreshes` | 64 |
+//! | `max_waiters` | 10,000 for each load |
+//! | `max_wait` | 30 s |
+//!
+//! With a shared tier:
+//!
+//! | Setting | Default |
+//! |---|---|
+//! | `lease` | 3 s, renewed each second |
+//! | `lease_wait` | 10 s, then serve stale or else load |
+//! | `outage_ttl` | 5 to 10 s |
+//! | `max_backlog` | 10,000 invalidations |
+
+pub use seawall_core::cache::{
+    AfterWait, Cache, CacheBuilder, CacheLayer, CacheStats, Cacheable, Cached, Codec, HotKey, store,
+};
+pub use seawall_http::{CacheTags, HttpCache, HttpCacheExt};

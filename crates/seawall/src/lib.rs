@@ -1,0 +1,92 @@
+//! Tower layers that keep a service, and what it depends on, alive under load and failure.
+//!
+//! | Problem | Layer |
+//! |---|---|
+//! | A dependency is failing, and calling it makes things worse | [`breaker`] |
+//! | Callers ask too often, or the origin takes only so many calls a second | [`limit`] |
+//! | Too many calls at once, or one tenant taking all the capacity | [`bulkhead`] |
+//! | Calls hang | [`timeout`] |
+//! | A worse answer is better than none | [`fallback`] |
+//! | Many callers ask the same thing at once | [`coalesce`] |
+//! | Callers ask the same thing again and again | [`cache`] |
+//! | Several of these | [`stack`] |
+//!
+//! Every layer is made in the same way. A constructor gives a builder, `build()` checks the
+//! settings and makes the state, and `handle()` reads and controls that state. Clones of a layer
+//! share it, as do all the services that the layer wraps.
+//!
+//! A layer keeps the error type of the service inside it:
+//!
+//! - On axum, tonic and hyper, call `.http()` on the layer. A [`Rejection`] is then a response.
+//!   See [`http`].
+//! - On any other service, a rejection is an error, so the error type must be [`Rejectable`].
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use seawall::{Rejection, prelude::*};
+//! use tower::{BoxError, ServiceExt, service_fn};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! let stack = Stack::builder().breaker(Breaker::builder()).timeout(Duration::from_secs(1)).build()?;
+//! let hung = service_fn(async |_id: u32| std::future::pending::<Result<String, BoxError>>().await);
+//!
+//! let error = stack.layer(hung).oneshot(7).await.unwrap_err();
+//! assert_eq!(error.downcast_ref(), Some(&Rejection::TimedOut));
+//! # Ok(()) }
+//! ```
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` | axum's request body, peer address, route and original URI |
+//! | `tonic` | tonic's request body and peer address |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+pub mod breaker;
+pub mod bulkhead;
+pub mod cache;
+pub mod coalesce;
+pub mod fallback;
+pub mod http;
+pub mod key;
+pub mod limit;
+pub mod stack;
+pub mod timeout;
+
+pub use seawall_core::{
+    ConfigError, Error, Rejectable, Rejection, SharedFailure,
+    protocol::{Classified, ClassifyExt, Outcome},
+};
+
+#[doc(no_inline)]
+pub use self::{
+    breaker::Breaker,
+    bulkhead::Bulkhead,
+    cache::{Cache, HttpCache},
+    coalesce::{Coalesce, HttpCoalesce},
+    fallback::Fallback,
+    limit::RateLimit,
+    stack::Stack,
+    timeout::{Deadline, Timeout},
+};
+
+/// The layers, and the traits that give them `.http()`, `.layer()` and their keys.
+pub mod prelude {
+    pub use tower_layer::Layer as _;
+
+    #[doc(no_inline)]
+    pub use crate::{
+        Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, HttpCache, HttpCoalesce,
+        RateLimit, Stack, Timeout,
+        cache::HttpCacheExt as _,
+        http::{HttpExt as _, SharingExt as _},
+        key::{HttpKeyExt as _, KeyedExt as _},
+    };
+}
