@@ -98,7 +98,7 @@ mod tests {
         assert_eq!(read("2M"), Some(Duration::from_secs(120)));
         assert_eq!(read("2S"), read("2000m"));
         assert_eq!(read("2u"), read("2000n"));
-        for malformed in ["", "S", "5", "5s", "+5S", "-5S", "1.5S", "123456789S", "5é"] {
+        for malformed in ["", "S", "5", "5s", "+5S", "-5S", "1.5S", "123456789S", "5 S"] {
             assert_eq!(read(malformed), None, "{malformed}");
         }
     }

@@ -1,1 +1,24 @@
+//! What seawall's tests share: scripted services, loopback servers and the contract suite.
 
+pub mod contract;
+pub mod grpc;
+pub mod http;
+mod logs;
+mod origin;
+mod task;
+
+use std::time::Duration;
+
+pub use self::{
+    logs::Logs,
+    origin::{Calls, Job, Origin, Reply, call, rejection},
+    task::{Running, eventually, settle, spawn_all},
+};
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}

@@ -23,7 +23,7 @@
 //! | `response` | one attempt: readiness and the response's head | none |
 //! | `per_request` | the same, chosen for each request | none |
 //! | `overall` | the whole call up to the head, uploads and a stack's queues included | none |
-//! | `upload_idle` | each pause in a request body | 30 s |
+//! | `upload_idle` | each pause in a request body | 30 s, if there is a response time |
 //! | `body_idle` | each pause in a response body | none |
 //! | `body_total` | the whole response body | none |
 //!

@@ -2,7 +2,7 @@ use std::{hash::Hash, sync::Arc, time::Duration};
 
 use super::{
     AfterWait, Cache, CacheLayer, CacheRules, Codec,
-    engine::{Engine, Traits},
+    engine::{Engine, Shared, Traits},
     settings::Settings,
     store::Store,
 };
@@ -21,7 +21,7 @@ pub struct Direct;
 pub struct CacheBuilder<K, V, R = Direct> {
     settings: Settings,
     traits: Traits<K, V>,
-    shared: Option<(Arc<dyn Store>, Box<dyn Codec<K, V>>)>,
+    shared: Option<Shared<K, V, dyn Store>>,
     rules: R,
 }
 

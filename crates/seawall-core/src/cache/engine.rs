@@ -28,6 +28,7 @@ use crate::{
     share::{Fit, Flights, Slot, Source},
 };
 
+pub(super) type Shared<K, V, S> = (Arc<S>, Box<dyn Codec<K, V>>);
 type Describe<K, V, T> = Box<dyn Fn(&K, &V) -> T + Send + Sync>;
 
 /// What the user has said of keys and values.
@@ -57,7 +58,7 @@ pub(super) struct Engine<K, V> {
     pub(super) local: Local<K, V>,
     pub(super) registry: Arc<Registry>,
     pub(super) flights: Flights<FlightKey<K>, Landed<V>>,
-    pub(super) shared: Option<(Arc<Tier>, Box<dyn Codec<K, V>>)>,
+    pub(super) shared: Option<Shared<K, V, Tier>>,
     pub(super) refreshes: Arc<Semaphore>,
     pub(super) counters: Counters,
     pub(super) owner: Alive,
@@ -132,7 +133,7 @@ where
         name: Arc<str>,
         settings: Settings,
         traits: Traits<K, V>,
-        shared: Option<(Arc<dyn Store>, Box<dyn Codec<K, V>>)>,
+        shared: Option<Shared<K, V, dyn Store>>,
     ) -> Arc<Owner<K, V>> {
         let (alive, owner) = watch::channel(());
         let owner = Alive(owner);

@@ -14,6 +14,8 @@ mod marks;
 mod settings;
 mod stats;
 pub mod store;
+#[cfg(test)]
+mod tests;
 mod tier;
 mod typed;
 mod value;

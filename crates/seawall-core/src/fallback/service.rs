@@ -73,14 +73,16 @@ where
 {
     #[pin]
     first: Option<Dispatch<S, Req>>,
-    second: Option<(Cause, Second<F::Answer, S::Response, S::Error>)>,
+    second: Option<(Cause, Second<F::Answer, Output<S, Req>>)>,
     call: P::Call,
     standby: Option<(Fallback<F>, F::Kept)>,
 }
 
-enum Second<A, Res, Err> {
+type Output<S, Req> = Result<<S as Service<Req>>::Response, <S as Service<Req>>::Error>;
+
+enum Second<A, Failure> {
     Certain(BoxFuture<A>),
-    Uncertain(BoxFuture<Option<A>>, Option<Box<Result<Res, Err>>>),
+    Uncertain(BoxFuture<Option<A>>, Option<Box<Failure>>),
 }
 
 opaque_debug!(FallbackFuture<S, Req, F, P> where

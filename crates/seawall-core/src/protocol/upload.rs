@@ -41,6 +41,16 @@ impl Upload {
         }
     }
 
+    /// The service wants no more. If it never read any, that is no progress.
+    pub fn close(&self) {
+        let mut state = self.0.lock();
+        match state.0 {
+            UploadPhase::Ended | UploadPhase::Broken => {}
+            UploadPhase::Unread => state.0 = UploadPhase::Ended,
+            _ => *state = (UploadPhase::Ended, Instant::now()),
+        }
+    }
+
     /// The phase, and the time of the last progress.
     pub(crate) fn progress(&self) -> (UploadPhase, Instant) {
         *self.0.lock()

@@ -36,10 +36,14 @@ impl Waiting {
 
 /// The flights under way, each of which ends by landing a `T`.
 pub(crate) struct Flights<K, T> {
-    shards: Box<[Arc<Mutex<Shard<K, T>>>]>,
+    shards: Box<[SharedShard<K, T>]>,
     hasher: foldhash::quality::RandomState,
     waiting: Waiting,
 }
+
+type SharedShard<K, T> = Arc<Mutex<Shard<K, T>>>;
+/// A place in a flight, and where to wait unless it is the leader's.
+type Entered<K, T> = (Member<K, T>, Option<Arc<Lounge<T>>>);
 
 struct Shard<K, T> {
     flights: HashTable<Flight<K, T>>,
@@ -121,7 +125,7 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
     }
 
     #[inline]
-    fn enter(&self, key: K, max_waiters: usize) -> Option<(Member<K, T>, Option<Arc<Lounge<T>>>)> {
+    fn enter(&self, key: K, max_waiters: usize) -> Option<Entered<K, T>> {
         let hash = self.hasher.hash_one(&key);
         // The table uses the lowest and highest bits.
         let shard = &self.shards[(hash >> 32) as usize % SHARDS];
@@ -146,7 +150,7 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
 
 /// A caller's part in one flight. It goes by id, so it never touches a later flight for its key.
 struct Member<K, T> {
-    shard: Option<Arc<Mutex<Shard<K, T>>>>,
+    shard: Option<SharedShard<K, T>>,
     hash: u64,
     id: u64,
     leads: bool,

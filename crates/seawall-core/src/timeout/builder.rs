@@ -12,7 +12,7 @@ pub(super) struct Settings {
     pub(super) name: Arc<str>,
     pub(super) response: Option<Duration>,
     pub(super) overall: Option<Duration>,
-    pub(super) upload_idle: Duration,
+    pub(super) upload_idle: Option<Duration>,
     pub(super) body_idle: Option<Duration>,
     pub(super) body_total: Option<Duration>,
 }
@@ -43,7 +43,7 @@ impl Default for TimeoutBuilder {
             name: "timeout".into(),
             response: None,
             overall: None,
-            upload_idle: Duration::from_secs(30),
+            upload_idle: None,
             body_idle: None,
             body_total: None,
         };
@@ -90,7 +90,7 @@ impl<K: Reader> TimeoutBuilder<K> {
 
     /// How long a request body may make no progress once the service has started to read it.
     pub fn upload_idle(mut self, time: Duration) -> Self {
-        self.settings.upload_idle = time;
+        self.settings.upload_idle = Some(time);
         self
     }
 
@@ -112,7 +112,7 @@ impl<K: Reader> TimeoutBuilder<K> {
         let check = Check::layer(&settings.name)?;
         check.positive("response", settings.response)?;
         check.positive("overall", settings.overall)?;
-        check.positive("upload_idle", Some(settings.upload_idle))?;
+        check.positive("upload_idle", settings.upload_idle)?;
         check.positive("body_idle", settings.body_idle)?;
         check.positive("body_total", settings.body_total)?;
         let timer = Arc::new(Timer { settings, role: Role::Alone, expired: Arc::default() });

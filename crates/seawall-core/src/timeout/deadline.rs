@@ -63,6 +63,10 @@ impl Deadline {
         Self::current().map_or(until, |deadline| deadline.at.min(until))
     }
 
+    pub(super) fn is_the_services(self) -> bool {
+        self.set_by == SetBy::Service
+    }
+
     pub(crate) fn rejection(self) -> Rejection {
         match self.set_by {
             SetBy::Service => Rejection::TimedOut,
@@ -110,6 +114,19 @@ impl Limits {
     #[inline]
     pub(super) fn deadline(&self) -> Option<Deadline> {
         Deadline::earlier(self.fixed, self.moving.as_ref().map(|moving| moving.deadline().0))
+    }
+
+    /// What to tell the caller when `deadline` has passed. If its upload took up most of the
+    /// time, it was not the service that ran out of it.
+    pub(super) fn rejection(&self, deadline: Deadline) -> Rejection {
+        let upload_was_slow = |moving: &UploadLimits| {
+            let (phase, progress) = moving.upload.progress();
+            phase == UploadPhase::AwaitingCaller || progress - moving.start > deadline.at - progress
+        };
+        if Some(deadline) == self.fixed && self.moving.as_deref().is_some_and(upload_was_slow) {
+            return Rejection::DeadlineExceeded;
+        }
+        deadline.rejection()
     }
 
     /// When to look at the deadline again. An upload can end in another task without waking

@@ -9,6 +9,7 @@ use tokio::time::Sleep;
 
 use super::{Deadline, Timer, alarm::poll_alarm, body::BodyLimits, deadline::Limits};
 use crate::{
+    Rejection,
     dispatch::opaque_debug,
     protocol::{Call, Outcome},
 };
@@ -52,8 +53,8 @@ where
         if let Some(inner) = this.inner.as_mut().as_pin_mut()
             && let Poll::Ready(mut result) = this.limits.scope(|| inner.poll(cx))
         {
-            if let Some(missed) = missed_inside(this.call, this.limits, &result) {
-                return Poll::Ready(this.call.reject(this.timer.expire(missed.rejection())));
+            if let Some(why) = missed_inside(this.call, this.limits, &result) {
+                return Poll::Ready(this.call.reject(this.timer.expire(why)));
             }
             if let Some(limits) = BodyLimits::of(this.timer, this.call.caller_deadline()) {
                 this.call.watch(&mut result, limits);
@@ -66,9 +67,10 @@ where
             let look_at = this.limits.next_look(deadline);
             ready!(poll_alarm(this.alarm.as_mut(), look_at, cx));
             if look_at == deadline.instant() {
+                let why = this.limits.rejection(deadline);
                 // Dropped now, so that what it holds is free even if this future is kept.
                 this.inner.set(None);
-                return Poll::Ready(this.call.reject(this.timer.expire(deadline.rejection())));
+                return Poll::Ready(this.call.reject(this.timer.expire(why)));
             }
         }
     }
@@ -81,10 +83,9 @@ fn missed_inside<Res, Err>(
     call: &impl Call<Res, Err>,
     limits: &Limits,
     result: &Result<Res, Err>,
-) -> Option<Deadline> {
+) -> Option<Rejection> {
     let deadline = limits.deadline()?;
     let missed = matches!(call.judge(result), Outcome::Failure | Outcome::Abandoned)
-        && deadline.remaining().is_zero()
-        && call.rejection(result) != Some(&deadline.rejection());
-    missed.then_some(deadline)
+        && deadline.remaining().is_zero();
+    missed.then(|| limits.rejection(deadline)).filter(|why| call.rejection(result) != Some(why))
 }

@@ -15,8 +15,10 @@ use super::{
 use crate::{
     key::ReadRequest,
     protocol::{Call, Protocol},
-    time::after,
+    time::{FOREVER, after},
 };
+
+const DEFAULT_UPLOAD_IDLE: Duration = Duration::from_secs(30);
 
 /// A service behind a [`Timeout`].
 ///
@@ -125,18 +127,16 @@ where
             moving: None,
             same_stack: timer.role == Role::Entry,
         };
-        if let Some(response) = facts.timeout.or(settings.response) {
-            match self.protocol.watch_upload(&mut request) {
-                Some(upload) => {
-                    let idle = settings.upload_idle;
-                    let moving = UploadLimits { upload, start: start(), response, idle };
-                    limits.moving = Some(Box::new(moving));
-                }
-                None => {
-                    let own = Deadline::new(after(start(), response), SetBy::Service);
-                    limits.fixed = Deadline::earlier(limits.fixed, Some(own));
-                }
-            }
+        let response = facts.timeout.or(settings.response);
+        let idle = settings.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE));
+        let minds_upload = idle.is_some() || limits.fixed.is_some_and(Deadline::is_the_services);
+        let watch = minds_upload && timer.role != Role::Entry;
+        if let Some(upload) = watch.then(|| self.protocol.watch_upload(&mut request)).flatten() {
+            let (response, idle) = (response.unwrap_or(FOREVER), idle.unwrap_or(FOREVER));
+            limits.moving = Some(Box::new(UploadLimits { upload, start: start(), response, idle }));
+        } else if let Some(response) = response {
+            let own = Deadline::new(after(start(), response), SetBy::Service);
+            limits.fixed = Deadline::earlier(limits.fixed, Some(own));
         }
         let future = limits.scope(|| self.inner.call(request));
         TimeoutFuture::running(timer.clone(), call, limits, future)

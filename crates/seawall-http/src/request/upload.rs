@@ -89,6 +89,6 @@ impl<B: RequestBody> Body for Watched<B> {
 
 impl<B> Drop for Watched<B> {
     fn drop(&mut self) {
-        self.upload.advance(UploadPhase::Ended);
+        self.upload.close();
     }
 }

@@ -1,0 +1,5 @@
+//! The layers on tonic servers and channels, over real sockets.
+
+mod deadlines;
+mod fallback;
+mod guards;

@@ -1,0 +1,11 @@
+//! The layers on axum and hyper, over real sockets wherever time need not be paused.
+
+mod bodies;
+mod cache;
+mod compose;
+mod fallback;
+mod guards;
+mod limit;
+mod sharing;
+mod site;
+mod uploads;

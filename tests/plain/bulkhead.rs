@@ -1,0 +1,75 @@
+use seawall::{Rejection, prelude::*};
+use seawall_testkit::{Job, Origin, call, ms, rejection, secs, settle, spawn_all};
+use tokio::time::Instant;
+
+#[tokio::test(start_paused = true)]
+async fn without_a_queue_it_refuses_at_once() {
+    let (bulkhead, origin) = (Bulkhead::max_concurrent(3).build().unwrap(), Origin::new());
+    let service = bulkhead.layer(origin.clone());
+    let results = spawn_all((0..10).map(|_| call(&service, Job::OK.after(secs(1))))).await;
+    let refused = results.iter().filter(|result| rejection(result) == Some(Rejection::Overloaded));
+    assert_eq!((refused.count(), origin.calls.count(), bulkhead.handle().refused()), (7, 3, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_is_fair_and_bounded_in_length_and_wait() {
+    let bulkhead = Bulkhead::max_concurrent(1).queue(4).max_wait(ms(350)).build().unwrap();
+    let (service, start) = (bulkhead.layer(Origin::new()), Instant::now());
+    let timed = (0..6).map(|_| {
+        let call = call(&service, Job::OK.after(ms(100)));
+        async move { (call.await.ok().map(|reply| reply.call), start.elapsed().as_millis()) }
+    });
+    let expected =
+        [(Some(1), 100), (Some(2), 200), (Some(3), 300), (Some(4), 400), (None, 350), (None, 0)];
+    assert_eq!(spawn_all(timed).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_capacity_returns_when_waiters_time_out_just_as_permits_free() {
+    let bulkhead = Bulkhead::max_concurrent(4).queue(8).max_wait(ms(100)).build().unwrap();
+    let service = bulkhead.layer(Origin::new());
+    for takes in [99, 100, 101] {
+        spawn_all((0..12).map(|_| call(&service, Job::OK.after(ms(takes))))).await;
+        let permits: Vec<_> = (0..5).filter_map(|_| bulkhead.handle().try_acquire().ok()).collect();
+        assert_eq!((permits.len(), bulkhead.handle().queued()), (4, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_key_cannot_take_all_the_capacity_and_all_keys_keep_within_the_total() {
+    let bulkhead =
+        Bulkhead::max_concurrent(2).by_key(|job: &Job| job.key).max_total(3).build().unwrap();
+    let (origin, handle) = (Origin::new(), bulkhead.handle());
+    let service = bulkhead.layer(origin.clone());
+    let calls =
+        spawn_all([1, 1, 1, 1, 2, 2, 3].map(|key| call(&service, Job::OK.key(key).after(secs(1)))));
+    settle().await;
+    assert_eq!([1u32, 2, 3].map(|key| handle.key(key).in_flight()), [2, 1, 0]);
+    calls.await;
+    assert_eq!((origin.calls.peak(), handle.in_flight()), (3, 0));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn the_limit_holds_and_no_waiter_is_forgotten_across_threads() {
+    let bulkhead = Bulkhead::max_concurrent(2).queue(16).max_wait(secs(60)).build().unwrap();
+    let calls = seawall_testkit::Calls::default();
+    let counted = calls.clone();
+    let service = bulkhead.layer(tower::service_fn(move |()| {
+        let in_flight = counted.enter();
+        async move {
+            tokio::task::yield_now().await;
+            drop(in_flight);
+            Ok::<_, Rejection>(())
+        }
+    }));
+    let caller = |_| {
+        let service = service.clone();
+        async move {
+            for _ in 0..1000 {
+                call(&service, ()).await.unwrap();
+            }
+        }
+    };
+    spawn_all((0..16).map(caller)).await;
+    assert_eq!((calls.count(), calls.peak(), bulkhead.handle().in_flight()), (16_000, 2, 0));
+}

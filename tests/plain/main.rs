@@ -1,0 +1,12 @@
+//! The layers on plain services, on paused time.
+
+mod breaker;
+mod bulkhead;
+mod cache;
+mod coalesce;
+mod contract;
+mod fallback;
+mod limit;
+mod settings;
+mod stack;
+mod timeout;
