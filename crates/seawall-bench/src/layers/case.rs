@@ -1,0 +1,76 @@
+//! The cases, and what each is meant to achieve.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use tower::BoxError;
+
+use super::{contest::Contest, http, plain};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub(super) enum Case {
+    Breaker,
+    Limiter,
+    Bulkhead,
+    Timeout,
+    Fallback,
+    Coalesce,
+    CacheHit,
+    Stack,
+    IpLimit,
+    HttpCacheHit,
+}
+
+impl Case {
+    /// Builds both sides afresh.
+    pub(super) fn contest(self) -> Result<Contest, BoxError> {
+        match self {
+            Self::Breaker => plain::breaker(),
+            Self::Limiter => plain::limiter(),
+            Self::Bulkhead => plain::bulkhead(),
+            Self::Timeout => plain::timeout(),
+            Self::Fallback => plain::fallback(),
+            Self::Coalesce => plain::coalesce(),
+            Self::CacheHit => plain::cache_hit(),
+            Self::Stack => plain::stack(),
+            Self::IpLimit => http::ip_limit(),
+            Self::HttpCacheHit => http::cache_hit(),
+        }
+    }
+
+    pub(super) fn peer(self) -> &'static str {
+        match self {
+            Self::Breaker => "seatbelt",
+            Self::Bulkhead | Self::Timeout => "tower",
+            Self::Limiter | Self::Fallback | Self::Coalesce | Self::CacheHit | Self::Stack => {
+                "tower-resilience"
+            }
+            Self::IpLimit => "tower_governor",
+            Self::HttpCacheHit => "tower-http-cache",
+        }
+    }
+
+    /// The least that the peer's time over seawall's should be.
+    pub(super) fn target_ratio(self, threads: usize) -> Option<f64> {
+        let (alone, contended) = match self {
+            Self::Breaker => (2.5, Some(4.0)),
+            Self::Limiter => (3.0, Some(4.0)),
+            Self::Bulkhead => (1.0, None),
+            Self::Timeout => (0.9, Some(0.9)),
+            Self::Fallback => (4.0, Some(4.0)),
+            Self::Coalesce => (1.0, Some(1.0)),
+            Self::CacheHit => (2.0, Some(4.0)),
+            Self::Stack => (4.0, Some(2.5)),
+            Self::IpLimit => (0.95, Some(0.95)),
+            Self::HttpCacheHit => (3.0, Some(3.0)),
+        };
+        if threads == 1 { Some(alone) } else { contended }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

@@ -1,0 +1,23 @@
+//! Benchmarks of seawall beside the crates that a user might choose instead.
+
+mod layers;
+
+use clap::Parser;
+use tower::BoxError;
+
+/// Benchmarks of seawall. Build with --release, and run on an idle machine.
+#[derive(Debug, Parser)]
+enum Benchmark {
+    /// The cost of one call through each layer, beside a peer's.
+    Layers(layers::Options),
+}
+
+fn main() -> Result<(), BoxError> {
+    let benchmark = Benchmark::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build; pass --release for figures that mean anything");
+    }
+    match benchmark {
+        Benchmark::Layers(options) => layers::run(&options),
+    }
+}
