@@ -1,0 +1,46 @@
+//! One method's dependency turns slow, and its calls take the workers that another needs.
+//!
+//! This is a trade. With no limits every call is slow, but most just make it. With them, items
+//! stay fast, and reviews that might have outwaited the trouble are refused.
+
+use std::{ops::Range, time::Duration};
+
+use axum::Router;
+use seawall::{ConfigError, http::Parts, prelude::*};
+
+use super::{Scenario, ms};
+use crate::{
+    load::{Query, steady},
+    origin::{WORKERS, Work},
+    transport::Transport,
+};
+
+const RUN: Range<Duration> = ms(0)..ms(3200);
+const SLOWDOWN: Range<Duration> = ms(400)..ms(2400);
+
+pub(super) fn scenario() -> Scenario {
+    Scenario {
+        name: "slow",
+        trouble: "Reviews hang for a while, and hold the workers that items need too.",
+        remedy: "bulkheads and a timeout, which give up reviews to keep items fast",
+        transport: Transport::Tonic,
+        preload: Vec::new(),
+        arrivals: [steady(RUN, 40, Query::Item), steady(RUN, 20, Query::Reviews)].concat(),
+        origin: |now, query| match query {
+            Query::Reviews(_) if SLOWDOWN.contains(&now) => Work::AnswerAfter(ms(5000)),
+            _ => Work::USUAL,
+        },
+        ordinary_cache_ttl: None,
+        protect,
+    }
+}
+
+fn protect(app: Router) -> Result<Router, ConfigError> {
+    // Inside tonic's router one route covers a whole service. The path names the method.
+    let bulkhead = Bulkhead::max_concurrent(WORKERS / 2)
+        .by_key(|head: &Parts| head.uri.path().to_owned())
+        .queue(8)
+        .max_wait(ms(200));
+    let stack = Stack::builder().timeout(ms(400)).bulkhead(bulkhead).build()?;
+    Ok(app.layer(stack.http()))
+}
