@@ -1,11 +1,12 @@
 use seawall::{breaker::State, key::ClientAddress, prelude::*};
 use seawall_testkit::{
     eventually,
-    grpc::{GrpcServer, ProbeClient, Script, code, drain},
+    grpc::{GrpcServer, Probe, ProbeClient, ProbeServer, Script, channel_to, code, drain},
+    http::Server,
     ms, secs,
 };
 use tokio_stream::StreamExt;
-use tonic::Code;
+use tonic::{Code, service::Routes};
 
 fn touchy() -> Breaker {
     Breaker::builder().consecutive_failures(2).build().unwrap()
@@ -143,4 +144,15 @@ async fn a_layered_client_can_be_used_in_a_spawned_task() {
     let mut client = ProbeClient::new(layers.layer(server.channel()));
     let task = tokio::spawn(async move { client.unary(Script::saying("hi")).await });
     assert_eq!(task.await.unwrap().unwrap().into_inner().text, "hi");
+}
+
+#[tokio::test]
+async fn each_method_is_a_route_even_inside_tonics_router() {
+    let limit = RateLimit::per_hour(1).by_route().build().unwrap();
+    let routes = Routes::new(ProbeServer::new(Probe::default())).into_axum_router();
+    let server = Server::start(routes.layer(limit.http())).await;
+    let mut client = ProbeClient::new(channel_to(server.address));
+    client.unary(Script::default()).await.unwrap();
+    client.download(Script::default()).await.unwrap();
+    assert_eq!(code(&client.unary(Script::default()).await), Code::ResourceExhausted);
 }

@@ -97,7 +97,7 @@ async fn a_slow_upload_that_meets_the_overall_limit_is_neutral() {
         ("/read-then-hang", 1, State::Closed),
         ("/read-then-hang", 0, State::Open),
     ] {
-        let stack = stack(Timeout::builder().overall(secs(15)));
+        let stack = stack(Timeout::builder().overall(ms(10_050)));
         assert_eq!(
             call(&app(&stack), upload(path, trickle(chunks, secs(10)))).await.unwrap().status(),
             504

@@ -89,8 +89,12 @@ fn write_text(text: &str, mut hasher: &mut dyn Hasher) -> Option<()> {
 }
 
 fn route(head: &Parts) -> &str {
+    // tonic gives all the methods of a service one route, of this shape. The content type alone
+    // would not do: a caller could forge it to get a key for each path.
     #[cfg(feature = "axum")]
-    if let Some(route) = head.extensions.get::<axum::extract::MatchedPath>() {
+    if let Some(route) = head.extensions.get::<axum::extract::MatchedPath>()
+        && !(route.as_str().ends_with("/{*rest}") && crate::grpc::is_content(&head.headers))
+    {
         return route.as_str();
     }
     head.uri.path()

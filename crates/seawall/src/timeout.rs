@@ -31,7 +31,9 @@
 //! stream or a download is never cut unless a body limit is set.
 //!
 //! A timeout or stack that is called from inside another obeys the outer one's deadline too, so a
-//! handler's outgoing calls through seawall need nothing passed to them.
+//! handler's outgoing calls through seawall end in time by themselves. The server that they call
+//! is not told, since a `grpc-timeout` would also cut its streams: for that, pass
+//! [`Deadline::remaining`] to the request.
 //!
 //! # Uploads
 //!

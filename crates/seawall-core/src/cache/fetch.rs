@@ -186,7 +186,7 @@ where
         match (found, entry) {
             (Use::Serve { source, refresh }, Some(entry)) => {
                 let output = self.serve(&entry, source, counter);
-                if refresh {
+                if refresh && self.engine.refreshes.available_permits() > 0 {
                     entry.pause_refreshes(Instant::now());
                     self.engine.refresh(&self.slot, &mut self.errand);
                 }
