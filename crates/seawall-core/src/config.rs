@@ -78,6 +78,11 @@ impl<'a> Check<'a> {
         })
     }
 
+    /// Fails unless a layer that uses a shared store has been given a name.
+    pub fn shared_name(&self, is_named: bool) -> Result<(), ConfigError> {
+        self.that("name", is_named, "a shared layer needs one, to keep it apart from others")
+    }
+
     /// Fails with a fault found earlier, if there was one.
     pub fn earlier(&self, fault: Option<&BadSetting>) -> Result<(), ConfigError> {
         fault.map_or(Ok(()), |fault| self.that(fault.setting, false, &fault.problem))

@@ -16,12 +16,15 @@ mod counter;
 mod dispatch;
 mod error;
 pub mod fallback;
+pub mod filter;
 pub mod gate;
 pub mod key;
 pub mod limit;
 pub mod protocol;
 mod rejection;
 pub mod share;
+pub mod store;
+mod task;
 #[cfg(test)]
 mod testing;
 pub mod time;

@@ -35,6 +35,9 @@ pub enum Rejection {
     /// The caller stopped sending its request body.
     #[error("upload stalled")]
     UploadStalled,
+    /// A key filter knows that what was asked for does not exist.
+    #[error("not found")]
+    KnownAbsent,
     /// The caller's address is on a deny list.
     #[error("address denied")]
     Denied,

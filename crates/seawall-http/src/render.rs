@@ -24,6 +24,7 @@ fn statuses(why: &Rejection) -> (StatusCode, i32) {
             (StatusCode::GATEWAY_TIMEOUT, code::DEADLINE_EXCEEDED)
         }
         Rejection::UploadStalled => (StatusCode::REQUEST_TIMEOUT, code::CANCELLED),
+        Rejection::KnownAbsent => (StatusCode::NOT_FOUND, code::NOT_FOUND),
         Rejection::Denied => (StatusCode::FORBIDDEN, code::PERMISSION_DENIED),
         Rejection::SharedCallFailed(_) => (StatusCode::BAD_GATEWAY, code::UNAVAILABLE),
         _ => (StatusCode::SERVICE_UNAVAILABLE, code::UNAVAILABLE),

@@ -47,6 +47,6 @@
 //! | `max_backlog` | 10,000 invalidations |
 
 pub use seawall_core::cache::{
-    AfterWait, Cache, CacheBuilder, CacheLayer, CacheStats, Cacheable, Cached, Codec, HotKey, store,
+    AfterWait, Cache, CacheBuilder, CacheLayer, CacheStats, Cacheable, Cached, Codec, HotKey,
 };
 pub use seawall_http::{CacheTags, HttpCache, HttpCacheExt};

@@ -9,6 +9,7 @@
 //! | A worse answer is better than none | [`fallback`] |
 //! | Many callers ask the same thing at once | [`coalesce`] |
 //! | Callers ask the same thing again and again | [`cache`] |
+//! | Callers ask for things that do not exist | [`filter`] |
 //! | Several of these | [`stack`] |
 //!
 //! Every layer is made in the same way. A constructor gives a builder, `build()` checks the
@@ -45,6 +46,9 @@
 //! |---|---|
 //! | `axum` | axum's request body, peer address, route and original URI |
 //! | `tonic` | tonic's request body and peer address |
+//! | `serde` | Typed values in a shared [`store`] |
+//! | `redis` | Redis as that store, for caches, rate limiters and key filters |
+//! | `redis-tls` | `rediss://` URLs, through rustls |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -54,10 +58,14 @@ pub mod bulkhead;
 pub mod cache;
 pub mod coalesce;
 pub mod fallback;
+pub mod filter;
 pub mod http;
 pub mod key;
 pub mod limit;
+#[cfg(feature = "redis")]
+pub mod redis;
 pub mod stack;
+pub mod store;
 pub mod timeout;
 
 pub use seawall_core::{
@@ -72,19 +80,27 @@ pub use self::{
     cache::{Cache, HttpCache},
     coalesce::{Coalesce, HttpCoalesce},
     fallback::Fallback,
+    filter::KeyFilter,
     limit::RateLimit,
     stack::Stack,
     timeout::{Deadline, Timeout},
 };
 
+#[cfg(feature = "redis")]
+#[doc(no_inline)]
+pub use self::redis::Redis;
+
 /// The layers, and the traits that give them `.http()`, `.layer()` and their keys.
 pub mod prelude {
     pub use tower_layer::Layer as _;
 
+    #[cfg(feature = "redis")]
+    #[doc(no_inline)]
+    pub use crate::Redis;
     #[doc(no_inline)]
     pub use crate::{
         Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, HttpCache, HttpCoalesce,
-        RateLimit, Stack, Timeout,
+        KeyFilter, RateLimit, Stack, Timeout,
         cache::HttpCacheExt as _,
         http::{HttpExt as _, SharingExt as _},
         key::{HttpKeyExt as _, KeyedExt as _},

@@ -29,12 +29,17 @@
 //! | `max_wait` | 1 s; for a leaky bucket, also the time that its full queue takes to drain |
 //! | `quota_headers` | off |
 //! | `max_keys` | 100,000 |
+//! | `shared` | no: each instance has its own buckets |
+//! | `without_store` | each instance applies the whole limit by itself |
 //!
 //! Waiters go in order of arrival and hold no tokens, so one that leaves wastes nothing. tokio's
 //! timer ticks each millisecond. A waiter that it wakes up to 2 ms late does not delay those
 //! behind it, so that rates above 1,000 a second are reached.
 //!
+//! A [shared](RateLimitBuilder::shared) limiter gives each waiter its turn in the store when it
+//! arrives, so there the turn of one that leaves goes unused.
+//!
 //! Every refusal has `Retry-After`, rounded up to at least 1. `quota_headers` adds `RateLimit` and
 //! `RateLimit-Policy` as in draft-ietf-httpapi-ratelimit-headers-11.
 
-pub use seawall_core::limit::{RateLimit, RateLimitBuilder, RateLimitHandle};
+pub use seawall_core::limit::{RateLimit, RateLimitBuilder, RateLimitHandle, WithoutStore};

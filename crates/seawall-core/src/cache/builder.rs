@@ -4,8 +4,8 @@ use super::{
     AfterWait, Cache, CacheLayer, CacheRules, Codec,
     engine::{Engine, Shared, Traits},
     settings::Settings,
-    store::Store,
 };
+use crate::store::CacheStore;
 use crate::{
     ConfigError,
     config::{Check, IntoLayer},
@@ -21,7 +21,7 @@ pub struct Direct;
 pub struct CacheBuilder<K, V, R = Direct> {
     settings: Settings,
     traits: Traits<K, V>,
-    shared: Option<Shared<K, V, dyn Store>>,
+    shared: Option<Shared<K, V, dyn CacheStore>>,
     rules: R,
 }
 
@@ -146,7 +146,7 @@ impl<K, V, R> CacheBuilder<K, V, R> {
     }
 
     /// Adds a shared tier, with your own way of turning keys and values into bytes.
-    pub fn shared_with(mut self, store: impl Store, codec: impl Codec<K, V>) -> Self {
+    pub fn shared_with(mut self, store: impl CacheStore, codec: impl Codec<K, V>) -> Self {
         self.shared = Some((Arc::new(store), Box::new(codec)));
         self
     }
@@ -161,8 +161,7 @@ impl<K, V, R> CacheBuilder<K, V, R> {
     {
         let name = self.settings.name.clone().unwrap_or_else(|| "cache".into());
         let check = Check::layer(&name)?;
-        let named = self.shared.is_none() || self.settings.name.is_some();
-        check.that("name", named, "a shared cache needs one, to keep it apart from others")?;
+        check.shared_name(self.shared.is_none() || self.settings.name.is_some())?;
         self.settings.check(&check)?;
         check_rules(&self.rules, &check)?;
         let cache = Cache(Engine::start(name, self.settings, self.traits, self.shared));
@@ -208,7 +207,7 @@ where
 
 impl<R: CacheRules> CacheBuilder<R::Key, R::Value, R> {
     /// Adds a shared tier, such as Redis, behind the local one.
-    pub fn shared(self, store: impl Store) -> Self {
+    pub fn shared(self, store: impl CacheStore) -> Self {
         self.shared_with(store, R::codec())
     }
 

@@ -6,10 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::{Semaphore, watch},
-    time::Instant,
-};
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     CacheStats, Codec,
@@ -19,9 +16,10 @@ use super::{
     marks::{Marks, Registry},
     settings::Settings,
     stats::Counters,
-    store::{Event, Listener, Place, Store, StoreError, Target},
     tier::Tier,
 };
+use crate::store::{CacheStore, Event, Listener, Place, StoreError, Target};
+use crate::task::{Alive, KeepAlive};
 use crate::{
     SharedFailure,
     key::{Digest, Digester, KeyId},
@@ -48,7 +46,7 @@ impl<K, V> Traits<K, V> {
 /// Held by handles and services, but not by the cache's own tasks, which end when it is dropped.
 pub(super) struct Owner<K, V> {
     pub(super) engine: Arc<Engine<K, V>>,
-    _alive: watch::Sender<()>,
+    _alive: KeepAlive,
 }
 
 pub(super) struct Engine<K, V> {
@@ -62,24 +60,6 @@ pub(super) struct Engine<K, V> {
     pub(super) refreshes: Arc<Semaphore>,
     pub(super) counters: Counters,
     pub(super) owner: Alive,
-}
-
-/// Tells a task whether anyone still has the cache.
-#[derive(Clone, Debug)]
-pub(super) struct Alive(watch::Receiver<()>);
-
-impl Alive {
-    pub(super) fn spawn(&self, task: impl Future + Send + 'static) {
-        let mut owner = self.0.clone();
-        // Outside a runtime, as when one shuts down, there is nothing left to do the work for.
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        runtime.spawn(async move {
-            tokio::select! {
-                _ = task => {}
-                _ = owner.changed() => {}
-            }
-        });
-    }
 }
 
 /// The generation keeps callers that come after an invalidation out of a flight from before it.
@@ -133,10 +113,9 @@ where
         name: Arc<str>,
         settings: Settings,
         traits: Traits<K, V>,
-        shared: Option<Shared<K, V, dyn Store>>,
+        shared: Option<Shared<K, V, dyn CacheStore>>,
     ) -> Arc<Owner<K, V>> {
-        let (alive, owner) = watch::channel(());
-        let owner = Alive(owner);
+        let (alive, owner) = Alive::new();
         let tier = |store| Tier::new(name.clone(), store, &settings, owner.clone());
         let engine = Arc::new(Self {
             shared: shared.map(|(store, codec)| (tier(store), codec)),

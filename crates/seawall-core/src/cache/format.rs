@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{entry::Lifetime, store::Place};
+use super::entry::Lifetime;
+use crate::store::Place;
 use crate::{
     key::{Digest, Digester},
     share::Kind,

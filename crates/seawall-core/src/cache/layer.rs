@@ -4,7 +4,8 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tower::Service;
 
-use super::{Cache, CacheBuilder, CacheStats, Codec, HotKey, engine::Traits, store::StoreError};
+use super::{Cache, CacheBuilder, CacheStats, Codec, HotKey, engine::Traits};
+use crate::store::StoreError;
 use crate::{
     ConfigError,
     config::{Check, IntoLayer},

@@ -1,29 +1,15 @@
 //! Holding, and waiting for, the fleet-wide right to load one place.
 
-use std::{
-    convert::Infallible,
-    future::pending,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{
-    marks::Registry,
-    store::{Acquire, Acquired, End, Event, Lease, Place, StoreError, Target},
-    tier::Tier,
-};
-use crate::{
-    key::{Digest, KeyId},
-    time::after,
-};
+use super::{marks::Registry, tier::Tier};
+use crate::store::{Acquire, Acquired, End, Event, Lease, Place, StoreError, Target};
+use crate::{key::Digest, time::after};
 
 /// How often a waiter looks at the store in case the event that should wake it is lost.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -68,8 +54,7 @@ impl Tenancy {
 
     /// Made before the store is asked, for a request that is dropped or times out may yet be granted.
     fn pending(tier: &Arc<Tier>, place: &Place) -> (Self, Digest) {
-        static LEASES: AtomicU64 = AtomicU64::new(0);
-        let owner = KeyId::of(("lease", LEASES.fetch_add(1, Relaxed))).digest();
+        let owner = Digest::unique();
         let lease = Some(Lease { owner, stamp: String::new() });
         (Self { tier: tier.clone(), place: place.clone(), lease }, owner)
     }

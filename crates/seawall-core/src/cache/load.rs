@@ -10,8 +10,8 @@ use super::{
     format::Envelope,
     lease::{Bid, Tenancy},
     marks::Marks,
-    store::{End, Record, StoreError, Target},
 };
+use crate::store::{End, Record, StoreError, Target};
 use crate::{
     key::Digest,
     share::{Capture, Errand, Kind, Lead, Ran, Slot, Terms},

@@ -15,8 +15,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::store::Target;
 use crate::key::Digest;
+use crate::store::Target;
 
 /// How many invalidations of tags a load can sleep through and still be stored.
 const RECENT_TAGS: usize = 4096;

@@ -11,9 +11,10 @@ mod lease;
 mod load;
 mod local;
 mod marks;
+#[cfg(feature = "serde")]
+mod serde;
 mod settings;
 mod stats;
-pub mod store;
 #[cfg(test)]
 mod tests;
 mod tier;

@@ -8,8 +8,8 @@ use super::{
     CacheBuilder, CacheLayer, CacheStats, Cacheable, Direct, HotKey,
     engine::{Owner, Traits, Use, tag_digest},
     fetch::Fetch,
-    store::{StoreError, Target},
 };
+use crate::store::{StoreError, Target};
 use crate::{
     BoxFuture, ConfigError, Error, Rejection, SharedFailure,
     dispatch::{opaque_debug, take},

@@ -46,7 +46,10 @@ impl Cause {
             Rejection::SharedCallFailed(failure) => {
                 failure.rejection().map_or(Some(Self::Error), Self::of_rejection)
             }
-            Rejection::RateLimited { .. } | Rejection::UploadStalled | Rejection::Denied => None,
+            Rejection::RateLimited { .. }
+            | Rejection::UploadStalled
+            | Rejection::KnownAbsent
+            | Rejection::Denied => None,
         }
     }
 

@@ -73,12 +73,12 @@ where
 {
     #[pin]
     first: Option<Dispatch<S, Req>>,
-    second: Option<(Cause, Second<F::Answer, Output<S, Req>>)>,
+    second: Option<Standing<F::Answer, S, Req>>,
     call: P::Call,
     standby: Option<(Fallback<F>, F::Kept)>,
 }
 
-type Output<S, Req> = Result<<S as Service<Req>>::Response, <S as Service<Req>>::Error>;
+type Standing<A, S, Req> = (Cause, Second<A, <<S as Service<Req>>::Future as Future>::Output>);
 
 enum Second<A, Failure> {
     Certain(BoxFuture<A>),

@@ -20,6 +20,9 @@ pub trait Gate {
     /// What an admitted call holds.
     type Pass: Pass;
 
+    /// Whether calls that may change something pass without being asked about.
+    const READS_ONLY: bool = false;
+
     /// Decides on one call.
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Self::Pass>;
 }
@@ -31,6 +34,10 @@ pub trait Pass {
 
     /// The inner service has answered.
     fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>);
+}
+
+impl Pass for () {
+    fn finish<Res, Err>(self, _call: &impl Call<Res, Err>, _result: &mut Result<Res, Err>) {}
 }
 
 /// A gate's decision.

@@ -10,10 +10,10 @@ use crate::{
     Rejection,
     dispatch::{Dispatch, opaque_debug},
     key::{Access, ReadRequest},
-    protocol::Protocol,
+    protocol::{Call, Protocol},
 };
 
-/// A service behind a limiter, a bulkhead or a keyed breaker.
+/// A service behind a limiter, a bulkhead, a key filter or a keyed breaker.
 ///
 /// It is always ready and decides in `call`, so a refused call never waits for the inner
 /// service's readiness or holds it.
@@ -59,12 +59,14 @@ where
             return GatedFuture::exempt(Dispatch::now(&mut self.inner, request));
         };
         let (mut request, facts) = door.reader.read(request);
-        let admission = match facts.access {
-            Access::Limited => G::enter(&door.gate, &facts),
-            Access::Denied => Admission::Refused(Rejection::Denied.into()),
-            Access::Exempt => return GatedFuture::exempt(Dispatch::now(&mut self.inner, request)),
-        };
         let call = self.protocol.begin(&request);
+        let admission = match facts.access {
+            Access::Limited if !G::READS_ONLY || call.is_read_only() => {
+                G::enter(&door.gate, &facts)
+            }
+            Access::Denied => Admission::Refused(Rejection::Denied.into()),
+            _ => return GatedFuture::exempt(Dispatch::now(&mut self.inner, request)),
+        };
         match admission {
             Admission::Now(mut pass) => {
                 pass.start(|| self.protocol.watch_upload(&mut request));

@@ -1,10 +1,24 @@
 //! A name for a key that every process agrees on.
 
-use std::{fmt, hash::Hasher};
+use std::{
+    fmt,
+    hash::Hasher,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use super::KeyId;
 
 /// The first 128 bits of a BLAKE3 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 16]);
+
+impl Digest {
+    /// One that no other call, in any process, returns.
+    pub fn unique() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        KeyId::of(("unique", MADE.fetch_add(1, Relaxed))).digest()
+    }
+}
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

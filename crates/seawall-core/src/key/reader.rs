@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::KeyId;
+use super::{Digest, Digester, KeyId};
 use crate::{config::BadSetting, protocol::Inspect};
 
 /// Marks a layer that treats all requests alike, and so fits a service of any request type.
@@ -20,6 +20,8 @@ pub struct PerRequest<T> {
     pub(crate) access: Option<Closure<T, Access>>,
     pub(crate) cost: Option<Closure<T, u32>>,
     pub(crate) timeout: Option<Closure<T, Option<Duration>>>,
+    /// Whether keys also need a name that other instances agree on.
+    digests: bool,
     fault: Option<BadSetting>,
 }
 
@@ -51,8 +53,13 @@ impl<T> PerRequest<T> {
             let mut hasher = KeyId::hasher();
             write(head, &mut hasher).map(|()| KeyId::finish(&hasher))
         });
+        let digest = self.key.as_ref().filter(|_| self.digests).and_then(|write| {
+            let mut digester = Digester::new("key");
+            write(head, &mut digester).map(|()| digester.digest())
+        });
         Facts {
             key,
+            digest,
             access: self.access.as_ref().map_or(Access::Limited, |access| access(head)),
             cost: self.cost.as_ref().map_or(1, |cost| cost(head)),
             timeout: self.timeout.as_ref().and_then(|timeout| timeout(head)),
@@ -62,7 +69,7 @@ impl<T> PerRequest<T> {
 
 impl<T> Default for PerRequest<T> {
     fn default() -> Self {
-        Self { key: None, access: None, cost: None, timeout: None, fault: None }
+        Self { key: None, access: None, cost: None, timeout: None, digests: false, fault: None }
     }
 }
 
@@ -73,6 +80,7 @@ impl<T> Clone for PerRequest<T> {
             access: self.access.clone(),
             cost: self.cost.clone(),
             timeout: self.timeout.clone(),
+            digests: self.digests,
             fault: self.fault.clone(),
         }
     }
@@ -99,13 +107,15 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub(crate) key: Option<KeyId>,
+    pub(crate) digest: Option<Digest>,
     pub(crate) access: Access,
     pub(crate) cost: u32,
     pub(crate) timeout: Option<Duration>,
 }
 
 impl Facts {
-    const USUAL: Self = Self { key: None, access: Access::Limited, cost: 1, timeout: None };
+    const USUAL: Self =
+        Self { key: None, digest: None, access: Access::Limited, cost: 1, timeout: None };
 }
 
 /// [`Global`] or [`PerRequest`].
@@ -114,6 +124,9 @@ pub trait Reader: Clone {
     fn fault(&self) -> Option<&BadSetting> {
         None
     }
+
+    /// Has each key read as a digest too, for a shared store.
+    fn read_digests(&mut self) {}
 }
 
 impl Reader for Global {}
@@ -121,6 +134,10 @@ impl Reader for Global {}
 impl<T> Reader for PerRequest<T> {
     fn fault(&self) -> Option<&BadSetting> {
         self.fault.as_ref()
+    }
+
+    fn read_digests(&mut self) {
+        self.digests = true;
     }
 }
 

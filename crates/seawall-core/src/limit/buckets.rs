@@ -28,12 +28,12 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 /// The state of a [`RateLimit`](super::RateLimit).
 #[derive(Debug)]
 pub struct Buckets {
-    settings: Settings,
+    pub(super) settings: Settings,
     pub(super) quota: Quota,
     epoch: Epoch,
     /// When each bucket will be full.
     full_at: KeyTable<AtomicU64>,
-    waiting: Option<(Queue, KeyTable<Arc<Line>>)>,
+    pub(super) waiting: Option<(Queue, KeyTable<Arc<Line>>)>,
     pub(super) refused: Counter,
 }
 
@@ -101,8 +101,7 @@ impl Buckets {
 
     #[inline]
     fn charge(&self, key: Option<KeyId>, cost: NonZeroU32, at: Instant) -> Result<u64, Duration> {
-        let now = self.epoch.nanos_at(at);
-        let charge = |bucket: &AtomicU64| {
+        self.with_bucket(key, at, |bucket, now| {
             let mut full_at = bucket.load(Relaxed);
             loop {
                 let debt = self.quota.charge(full_at.saturating_sub(now), cost)?;
@@ -111,11 +110,27 @@ impl Buckets {
                     Err(changed) => full_at = changed,
                 }
             }
-        };
-        let claim = |bucket: &AtomicU64| self.claim(bucket, now);
+        })
+    }
+
+    /// Notes that the bucket had at least this debt at that time.
+    pub(super) fn learn(&self, key: Option<KeyId>, debt: u64, at: Instant) {
+        self.with_bucket(key, at, |bucket, now| bucket.fetch_max(now + debt, Relaxed));
+    }
+
+    #[inline]
+    fn with_bucket<T>(
+        &self,
+        key: Option<KeyId>,
+        at: Instant,
+        action: impl FnOnce(&AtomicU64, u64) -> T,
+    ) -> T {
+        let now = self.epoch.nanos_at(at);
+        let (claim, action) =
+            (|bucket: &_| self.claim(bucket, now), |bucket: &_| action(bucket, now));
         match key {
-            Some(key) => self.full_at.with(key, at, claim, AtomicU64::default, charge),
-            None => charge(self.full_at.shared()),
+            Some(key) => self.full_at.with(key, at, claim, AtomicU64::default, action),
+            None => action(self.full_at.shared()),
         }
     }
 
@@ -134,7 +149,7 @@ impl Buckets {
     }
 
     #[inline]
-    fn line(&self, key: Option<KeyId>, now: Instant) -> Option<Arc<Line>> {
+    pub(super) fn line(&self, key: Option<KeyId>, now: Instant) -> Option<Arc<Line>> {
         let (_, lines) = self.waiting.as_ref()?;
         Some(lines.get_while_used(key, || now, Arc::default))
     }
@@ -149,11 +164,11 @@ impl Buckets {
     }
 
     #[inline]
-    fn token(&self, debt: u64) -> Token {
+    pub(super) fn token(&self, debt: u64) -> Token {
         Token(self.usage(|| (self.quota.remaining(debt), Duration::from_nanos(debt))))
     }
 
-    fn refuse(&self, retry_after: Duration) -> Refusal {
+    pub(super) fn refuse(&self, retry_after: Duration) -> Refusal {
         self.refused.increment();
         tracing::debug!(layer = &*self.settings.name, ?retry_after, "rate limited");
         let usage = self.usage(|| (0, retry_after));
@@ -180,6 +195,18 @@ impl Gate for Buckets {
 
     #[inline]
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
+        match (&this.settings.store, NonZeroU32::new(facts.cost)) {
+            (Some(store), Some(cost)) if this.quota.can_afford(cost) => {
+                Self::enter_shared(this, store, facts, cost)
+            }
+            _ => Self::enter_local(this, facts),
+        }
+    }
+}
+
+impl Buckets {
+    #[inline]
+    pub(super) fn enter_local(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
         let (key, now) = (facts.key, Instant::now());
         let (line, cost, wait) = match this.first_try(key, facts.cost, now) {
             Attempt::Decided(Ok(token)) => return Admission::Now(token),

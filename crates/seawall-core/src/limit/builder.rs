@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Buckets, RateLimit,
+    Buckets, RateLimit, WithoutStore,
     engine::{Quota, Shape},
 };
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     config::Check,
     gate::{Door, Queue, keyed_builder},
     key::{Global, Keyed, PerRequest, Reader, Reads},
+    store::LimitStore,
     time::FOREVER,
 };
 
@@ -27,6 +28,8 @@ pub(super) struct Settings {
     max_wait: Option<Duration>,
     pub(super) report_quota: bool,
     pub(super) max_keys: usize,
+    pub(super) store: Option<Arc<dyn LimitStore>>,
+    pub(super) without_store: WithoutStore,
 }
 
 impl Settings {
@@ -73,13 +76,15 @@ impl RateLimitBuilder {
             max_wait: None,
             report_quota: false,
             max_keys: 100_000,
+            store: None,
+            without_store: WithoutStore::LimitLocally,
         };
         Self { settings, reader: Global }
     }
 }
 
 impl<K: Reader> RateLimitBuilder<K> {
-    /// Names the layer in logs, errors and `RateLimit` headers.
+    /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
     pub fn name(mut self, name: &str) -> Self {
         self.settings.name = name.into();
         self
@@ -133,18 +138,38 @@ impl<K: Reader> RateLimitBuilder<K> {
         self
     }
 
+    /// Shares the buckets with every instance that has a limiter of the same [`name`](Self::name).
+    pub fn shared(mut self, store: impl LimitStore) -> Self {
+        self.settings.store = Some(Arc::new(store));
+        self
+    }
+
+    /// What a shared limiter does while its store cannot be reached.
+    pub fn without_store(mut self, then: WithoutStore) -> Self {
+        self.settings.without_store = then;
+        self
+    }
+
     /// Names the layer for its place in a stack, unless it has a name.
     pub(super) fn or_name(self, name: &str) -> Self {
-        if *self.settings.name == *DEFAULT_NAME { self.name(name) } else { self }
+        if *self.settings.name == *DEFAULT_NAME && self.settings.store.is_none() {
+            self.name(name)
+        } else {
+            self
+        }
     }
 
     /// Checks the settings and makes the layer's state.
-    pub fn build(self) -> Result<RateLimit<K>, ConfigError> {
+    pub fn build(mut self) -> Result<RateLimit<K>, ConfigError> {
         let check = Check::layer(&self.settings.name)?;
         check.earlier(self.reader.fault())?;
         let quota = self.settings.quota(&check)?;
         check.positive("max_wait", self.settings.max_wait)?;
         check.positive("max_keys", Some(self.settings.max_keys))?;
+        if self.settings.store.is_some() {
+            check.shared_name(*self.settings.name != *DEFAULT_NAME)?;
+            self.reader.read_digests();
+        }
         let queue = self.settings.queue(quota);
         Ok(RateLimit(Door::new(Buckets::new(self.settings, quota, queue), self.reader)))
     }

@@ -13,7 +13,10 @@ use governor::{
     state::{NotKeyed, StateStore},
 };
 
-use crate::time::{FOREVER, nanos};
+use crate::{
+    store::Charge,
+    time::{FOREVER, nanos},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
@@ -61,6 +64,12 @@ impl Quota {
         let spare = self.burst(cost).get().saturating_sub(cost.get());
         (Duration::from_nanos(debt) + self.time_for(ahead))
             .saturating_sub(self.time_for(spare.into()))
+    }
+
+    /// The same call as a store is asked to decide it.
+    pub(super) fn for_store(self, cost: NonZeroU32, max_wait: Duration) -> Charge {
+        let interval = Duration::from_nanos(self.interval);
+        Charge { interval, burst: self.burst(cost).get(), cost: cost.get(), max_wait }
     }
 
     /// The debt after a call, or how long it must wait. The cost must be affordable.

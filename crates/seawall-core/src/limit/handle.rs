@@ -44,7 +44,8 @@ impl RateLimitHandle {
         self.buckets.keys()
     }
 
-    /// Takes tokens, without waiting, for work that does not go through a tower service.
+    /// Takes tokens, without waiting, for work that does not go through a tower service. Like the
+    /// rest of the handle it goes by this instance's buckets, and does not ask a shared store.
     pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
         self.buckets.try_take(self.key, cost).map(drop).map_err(|refusal| refusal.why)
     }

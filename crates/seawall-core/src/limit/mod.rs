@@ -3,6 +3,7 @@
 mod buckets;
 mod builder;
 mod engine;
+mod fleet;
 mod handle;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::{
     buckets::Buckets,
     builder::RateLimitBuilder,
+    fleet::WithoutStore,
     handle::RateLimitHandle,
     usage::{QuotaUsage, Token},
 };

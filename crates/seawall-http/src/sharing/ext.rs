@@ -4,10 +4,7 @@ use std::{fmt::Display, hash::Hash, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderName, Request, Response};
-use seawall_core::{
-    ConfigError,
-    cache::{HotKey, store::StoreError},
-};
+use seawall_core::{ConfigError, cache::HotKey, store::StoreError};
 use tower::{BoxError, Service};
 
 use super::{HttpCache, HttpRules, fields::Role, rules::Partition};

@@ -1,6 +1,6 @@
 use seawall_core::{
     ConfigError, breaker::Breaker, bulkhead::Bulkhead, cache::CacheLayer, coalesce::Coalesce,
-    config::IntoLayer, fallback::Fallback, gate::Station, key::Reads, limit::RateLimit,
+    config::IntoLayer, fallback::Fallback, filter::KeyFilterLayer, gate::Station, key::Reads, limit::RateLimit,
     share::Sharing, timeout::Timeout,
 };
 
@@ -21,6 +21,7 @@ impl<T> StackBuilder<T> {
             let guards = Guards {
                 deadline,
                 client_limit: Station::default(),
+                key_filter: Station::default(),
                 breaker: Station::default(),
                 origin_limit: Station::default(),
                 attempt,
@@ -37,6 +38,11 @@ impl<T, C, F> StackBuilder<T, C, F> {
         self.guard(limit.into_layer("client_limit"), |guards, limit| {
             guards.client_limit = limit.in_stack()
         })
+    }
+
+    /// Refuses reads of keys that are known not to exist.
+    pub fn key_filter(self, filter: KeyFilterLayer<T>) -> Self {
+        self.guard(Ok(filter), |guards, filter| guards.key_filter = filter.in_stack())
     }
 
     /// Stops calling the origin while it fails.

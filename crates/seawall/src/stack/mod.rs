@@ -7,6 +7,7 @@
 //! | deadline | Fixed on entry from `overall` and `grpc-timeout`. Every wait and attempt obeys it. |
 //! | `client_limit` | A client over its limit costs nothing further in, and no fallback masks its 429. |
 //! | `fallback` | It answers for everything below, and is never cached. |
+//! | `key_filter` | A key that does not exist costs no lookup, and its refusal is never cached. |
 //! | `cache` or `coalesce` | Hits cost the origin's guards nothing. Stale data can answer for an open circuit or a timeout. |
 //! | `breaker` | An open circuit spends no tokens. |
 //! | `origin_limit` | Only calls that will reach the origin are counted. |
@@ -40,6 +41,7 @@ pub use seawall_core::protocol::Off;
 use seawall_core::{
     breaker::{BreakerHandle, Circuits},
     bulkhead::{BulkheadHandle, Compartments},
+    filter::{FilterState, KeyFilter},
     gate::Station,
     key::PerRequest,
     limit::{Buckets, RateLimitHandle},
@@ -66,6 +68,7 @@ pub struct Stack<T = Parts, C = Off, F = Off> {
 struct Guards<T> {
     deadline: Timeout,
     client_limit: Station<Buckets, T>,
+    key_filter: Station<FilterState, T>,
     breaker: Station<Circuits, T>,
     origin_limit: Station<Buckets, T>,
     attempt: Timeout<PerRequest<T>>,
@@ -88,6 +91,11 @@ impl<T, C, F> Stack<T, C, F> {
     /// The fallback.
     pub fn fallback(&self) -> &F {
         &self.fallback
+    }
+
+    /// The key filter.
+    pub fn key_filter(&self) -> Option<KeyFilter> {
+        self.guards.key_filter.handle()
     }
 
     /// The cache or the coalescer.
@@ -120,10 +128,11 @@ type Under<L, S, P> = <L as Pattern>::Service<S, P>;
 type Attempt<T, S, P> = Under<Timeout<PerRequest<T>>, Under<Station<Compartments, T>, S, P>, P>;
 type Origin<T, S, P> =
     Under<Station<Circuits, T>, Under<Station<Buckets, T>, Attempt<T, S, P>, P>, P>;
+type Lookup<T, C, S, P> = Under<Station<FilterState, T>, Under<C, S, P>, P>;
 type Entrance<T, S, P> = Under<Timeout, Under<Station<Buckets, T>, S, P>, P>;
 
 impl<T, C: Pattern, F: Pattern> Pattern for Stack<T, C, F> {
-    type Service<S, P> = Entrance<T, Under<F, Under<C, Origin<T, S, P>, P>, P>, P>;
+    type Service<S, P> = Entrance<T, Under<F, Lookup<T, C, Origin<T, S, P>, P>, P>, P>;
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         let Self { guards, sharing, fallback } = self;
@@ -132,6 +141,7 @@ impl<T, C: Pattern, F: Pattern> Pattern for Stack<T, C, F> {
         let service = guards.origin_limit.apply(service, protocol.clone());
         let service = guards.breaker.apply(service, protocol.clone());
         let service = sharing.apply(service, protocol.clone());
+        let service = guards.key_filter.apply(service, protocol.clone());
         let service = fallback.apply(service, protocol.clone());
         let service = guards.client_limit.apply(service, protocol.clone());
         guards.deadline.apply(service, protocol)
@@ -148,11 +158,12 @@ impl<S, T, C: Pattern, F: Pattern> Layer<S> for Stack<T, C, F> {
 
 impl<T, C: Clone, F: Clone> Clone for Stack<T, C, F> {
     fn clone(&self) -> Self {
-        let Guards { deadline, client_limit, breaker, origin_limit, attempt, bulkhead } =
+        let Guards { deadline, client_limit, key_filter, breaker, origin_limit, attempt, bulkhead } =
             &self.guards;
         let guards = Guards {
             deadline: deadline.clone(),
             client_limit: client_limit.clone(),
+            key_filter: key_filter.clone(),
             breaker: breaker.clone(),
             origin_limit: origin_limit.clone(),
             attempt: attempt.clone(),

@@ -1,22 +1,20 @@
-//! The shared tier's interface, for Redis or a store of your own.
+//! What a cache needs of a store.
 //!
 //! A store keeps opaque records, and a lease for each place. The cache does the rest: encoding,
 //! freshness, waiting, renewal, and keeping invalidations until the store is back.
 
-use std::{fmt, pin::Pin, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use super::StoreFuture;
 use crate::key::Digest;
-
-/// The result of a call to a store.
-pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
 
 /// Storage that several instances of a cache share.
 ///
 /// Every call must end in bounded time. A call that has failed may still take effect later: the
 /// cache allows for that, provided that writes check their lease.
-pub trait Store: Send + Sync + 'static {
+pub trait CacheStore: Send + Sync + 'static {
     /// Starts to tell a cache, by name, what other instances do.
     ///
     /// Until it hears [`Event::Listening`], the cache assumes that it is missing invalidations.
@@ -160,7 +158,7 @@ pub enum Event {
 
 /// A cache's ear. It does not keep the cache alive.
 #[derive(Clone)]
-pub struct Listener(pub(super) Arc<dyn Fn(Event) -> bool + Send + Sync>);
+pub struct Listener(pub(crate) Arc<dyn Fn(Event) -> bool + Send + Sync>);
 
 impl Listener {
     /// Passes on an event. False once the cache is gone, when the listener can be dropped.
@@ -172,17 +170,5 @@ impl Listener {
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Listener").finish_non_exhaustive()
-    }
-}
-
-/// A shared store could not be reached, or refused a command.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("shared store: {0}")]
-pub struct StoreError(Arc<str>);
-
-impl StoreError {
-    /// An error with this text, which goes into logs and so must hold no key or password.
-    pub fn new(problem: impl fmt::Display) -> Self {
-        Self(problem.to_string().into())
     }
 }

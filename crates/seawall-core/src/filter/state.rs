@@ -1,0 +1,148 @@
+//! A filter's bits, here or in a store.
+//!
+//! A shared filter keeps a copy of the bits that it has seen set. Bits are only cleared by a
+//! rebuild, so a key that the copy has is admitted with no round trip. Only the store can refuse.
+
+use std::{fmt, sync::Arc};
+
+use parking_lot::RwLock;
+
+use super::bits::{Bitmap, positions};
+use crate::{
+    Rejection,
+    counter::Counter,
+    gate::{Admission, Gate},
+    key::{Digest, Facts},
+    store::{Backlog, FilterShape, FilterStore, Lookup, StoreError, Target},
+    task::{Alive, KeepAlive},
+};
+
+/// How many inserts are kept for a store that cannot be reached. Past that, it is unloaded.
+const MAX_BACKLOG: usize = 10_000;
+
+/// The state of a [`KeyFilter`](super::KeyFilter).
+pub struct FilterState {
+    pub(super) shape: FilterShape,
+    pub(super) local: RwLock<Local>,
+    pub(super) shared: Option<Shared>,
+    pub(super) refused: Counter,
+}
+
+pub(super) struct Local {
+    pub(super) live: Bitmap,
+    /// The keys inserted since the last rebuild. For a shared filter, the store has them.
+    pub(super) recent: Option<Bitmap>,
+    /// Zero until the first rebuild.
+    pub(super) generation: u64,
+}
+
+pub(super) struct Shared {
+    pub(super) store: Arc<dyn FilterStore>,
+    backlog: Arc<Backlog>,
+    _alive: KeepAlive,
+}
+
+impl Shared {
+    fn new(shape: &FilterShape, store: Arc<dyn FilterStore>) -> Self {
+        let ((alive, owner), to) = (Alive::new(), (shape.clone(), store.clone()));
+        let backlog = Backlog::new(shape.name.clone(), MAX_BACKLOG, owner, move |target| {
+            let (shape, store) = to.clone();
+            Box::pin(async move {
+                let Target::Resource(key) = target else { return store.unload(&shape).await };
+                store.insert(&shape, &positions(&shape, key).collect::<Vec<_>>()).await
+            })
+        });
+        Self { store, backlog, _alive: alive }
+    }
+}
+
+impl FilterState {
+    pub(super) fn new(shape: FilterShape, store: Option<Arc<dyn FilterStore>>) -> Self {
+        let recent = store.is_none().then(|| Bitmap::empty(&shape));
+        Self {
+            local: RwLock::new(Local { live: Bitmap::empty(&shape), recent, generation: 0 }),
+            shared: store.map(|store| Shared::new(&shape, store)),
+            refused: Counter::default(),
+            shape,
+        }
+    }
+
+    pub(super) async fn may_exist(self: Arc<Self>, key: Digest) -> bool {
+        if let Some(answer) = self.answer_here(key) {
+            return answer;
+        }
+        let Lookup::Loaded { present, generation } = self.look_up(key).await else { return true };
+        if present || self.local.read().generation != generation {
+            let mut local = self.local.write();
+            if std::mem::replace(&mut local.generation, generation) != generation {
+                local.live.0.fill(0);
+            }
+            local.live.set(positions(&self.shape, key).filter(|_| present));
+        }
+        self.counted(present)
+    }
+
+    pub(super) async fn insert(self: Arc<Self>, key: Digest) -> Result<(), StoreError> {
+        let bits: Vec<_> = positions(&self.shape, key).collect();
+        {
+            let Local { live, recent, .. } = &mut *self.local.write();
+            recent.iter_mut().chain([live]).for_each(|bitmap| bitmap.set(bits.iter().copied()));
+        }
+        let Some(Shared { store, backlog, .. }) = &self.shared else { return Ok(()) };
+        backlog.covering(Target::Resource(key), store.insert(&self.shape, &bits)).await
+    }
+
+    pub(super) async fn is_loaded(&self) -> bool {
+        match self.shared {
+            Some(_) => self.look_up(Digest::default()).await != Lookup::Unloaded,
+            None => self.local.read().generation > 0,
+        }
+    }
+
+    /// `None` if the store must be asked.
+    fn answer_here(&self, key: Digest) -> Option<bool> {
+        let local = self.local.read();
+        let present = local.live.has(positions(&self.shape, key));
+        match self.shared {
+            Some(_) => present.then_some(true),
+            None => Some(self.counted(present || local.generation == 0)),
+        }
+    }
+
+    async fn look_up(&self, key: Digest) -> Lookup {
+        let Some(shared) = self.shared.as_ref().filter(|shared| shared.backlog.is_empty()) else {
+            return Lookup::Unloaded;
+        };
+        let bits: Vec<_> = positions(&self.shape, key).collect();
+        shared.store.look_up(&self.shape, &bits).await.unwrap_or(Lookup::Unloaded)
+    }
+
+    fn counted(&self, may_exist: bool) -> bool {
+        if !may_exist {
+            self.refused.increment();
+        }
+        may_exist
+    }
+}
+
+impl Gate for FilterState {
+    type Pass = ();
+
+    const READS_ONLY: bool = true;
+
+    fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<()> {
+        let decide = |may_exist: bool| may_exist.then_some(()).ok_or(Rejection::KnownAbsent);
+        let Some(key) = facts.digest else { return Admission::Now(()) };
+        if let Some(answer) = this.answer_here(key) {
+            return decide(answer).into();
+        }
+        let answer = this.clone().may_exist(key);
+        Admission::Later(Box::pin(async move { Ok(decide(answer.await)?) }))
+    }
+}
+
+impl fmt::Debug for FilterState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FilterState").field("shape", &self.shape).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,36 @@
+//! Redis as a rate limiter's buckets.
+
+use std::time::Duration;
+
+use fred::types::Value;
+use seawall_core::{
+    store::{Charge, Charged, Digest, LimitStore, StoreFuture},
+    time::FOREVER,
+};
+
+use crate::{Redis, script};
+
+impl LimitStore for Redis {
+    fn charge<'a>(
+        &'a self,
+        limiter: &'a str,
+        key: Option<Digest>,
+        charge: Charge,
+    ) -> StoreFuture<'a, Charged> {
+        Box::pin(async move {
+            let nanos = |time: Duration| time.min(FOREVER).as_nanos() as i64;
+            let arguments = [
+                nanos(charge.interval),
+                charge.burst.into(),
+                charge.cost.into(),
+                nanos(charge.max_wait),
+            ];
+            let (key, deadline) = (self.link.keys.bucket(limiter, key), self.link.deadline());
+            let (wait, debt) = self
+                .link
+                .run(&script::CHARGE, &[&key], arguments.map(Value::Integer), deadline)
+                .await?;
+            Ok(Charged { wait: Duration::from_nanos(wait), debt: Duration::from_nanos(debt) })
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Sending a script to Redis, behind a deadline, a cap and a breaker.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use fred::{
+    clients::Client,
+    error::{Error, ErrorKind},
+    interfaces::ClientLike,
+    types::{ClusterHash, CustomCommand, FromValue, Value},
+};
+use parking_lot::{Mutex, RwLock};
+use seawall_core::{
+    ConfigError,
+    breaker::{Breaker, BreakerHandle, State},
+    bulkhead::{Bulkhead, BulkheadHandle},
+    protocol::Outcome,
+    store::StoreError,
+    time::after,
+};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use crate::{events::Audience, keys::Keys, script::Script};
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
+const OPEN_FOR: Duration = Duration::from_secs(1);
+
+pub(crate) struct Link {
+    pub(crate) keys: Keys,
+    pub(crate) audience: Audience,
+    /// Told when the connection is of no more use, though its heartbeat may still come.
+    pub(crate) give_up: Notify,
+    client: RwLock<Option<Client>>,
+    deadline: Duration,
+    in_flight: BulkheadHandle,
+    breaker: BreakerHandle,
+    errors: AtomicU64,
+    next_warning: Mutex<Instant>,
+}
+
+impl Link {
+    pub(crate) fn new(
+        keys: Keys,
+        deadline: Duration,
+        max_in_flight: usize,
+    ) -> Result<Self, ConfigError> {
+        let breaker = Breaker::builder().name("redis").consecutive_failures(5).probes(1);
+        Ok(Self {
+            keys,
+            audience: Audience::default(),
+            give_up: Notify::new(),
+            client: RwLock::new(None),
+            deadline,
+            in_flight: Bulkhead::max_concurrent(max_in_flight).name("redis").build()?.handle(),
+            breaker: breaker.open_for(OPEN_FOR).max_open_for(OPEN_FOR * 2).build()?.handle(),
+            errors: AtomicU64::new(0),
+            next_warning: Mutex::new(Instant::now()),
+        })
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.client.read().is_some()
+    }
+
+    pub(crate) fn errors(&self) -> u64 {
+        self.errors.load(Relaxed)
+    }
+
+    pub(crate) fn set_client(&self, client: Option<Client>) {
+        *self.client.write() = client;
+        self.breaker.reset();
+    }
+
+    /// When a command that starts now must have ended. One call to a store has one deadline.
+    pub(crate) fn deadline(&self) -> Instant {
+        after(Instant::now(), self.deadline)
+    }
+
+    /// Runs a script at most once. Its keys must share a slot.
+    pub(crate) async fn run<T: FromValue>(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        arguments: impl IntoIterator<Item = Value>,
+        deadline: Instant,
+    ) -> Result<T, StoreError> {
+        let mut words = vec![Value::Bytes(script.sha.clone()), (keys.len() as i64).into()];
+        words.extend(keys.iter().map(|key| Value::from(*key)).chain(arguments));
+        let slot = keys.first().map_or(0, |key| fred::util::redis_keyslot(key.as_bytes()));
+
+        let result = self.send(script, slot, words, deadline).await;
+        result
+            .and_then(|reply| reply.convert().map_err(describe))
+            .inspect_err(|error| self.report(error))
+    }
+
+    async fn send(
+        &self,
+        script: &Script,
+        slot: u16,
+        words: Vec<Value>,
+        deadline: Instant,
+    ) -> Result<Value, StoreError> {
+        let client =
+            self.client.read().clone().ok_or_else(|| StoreError::new("not connected to Redis"))?;
+        let _permit = self
+            .in_flight
+            .try_acquire()
+            .map_err(|_| StoreError::new("too many commands in flight"))?;
+        let ticket = self.breaker.try_acquire().map_err(|_| StoreError::new("Redis is failing"))?;
+
+        let command = |name| CustomCommand::new_static(name, ClusterHash::Custom(slot), false);
+        let evaluate = async {
+            match client.custom(command("EVALSHA"), words.clone()).await {
+                Err(error) if error.details().starts_with("NOSCRIPT") => {
+                    let words = [script.source.into()].into_iter().chain(words.into_iter().skip(1));
+                    client.custom(command("EVAL"), words.collect()).await
+                }
+                result => result,
+            }
+        };
+        let timed_out = || Err(Error::new(ErrorKind::Timeout, "no reply within the deadline"));
+        let result = timeout_at(deadline, evaluate).await.unwrap_or_else(|_| timed_out());
+
+        // A refusal, as from a Redis that is full, comes promptly and leaves other commands working.
+        let is_unreachable = result.as_ref().is_err_and(|error| {
+            matches!(
+                error.kind(),
+                ErrorKind::Timeout
+                    | ErrorKind::IO
+                    | ErrorKind::Canceled
+                    | ErrorKind::Cluster
+                    | ErrorKind::Routing
+            )
+        });
+        ticket.record(if is_unreachable { Outcome::Failure } else { Outcome::Success });
+        // Only a new connection finds a new primary. In a cluster the heartbeat reaches one node.
+        let is_demoted = result.as_ref().is_err_and(|error| error.details().contains("READONLY"));
+        if is_demoted
+            || (is_unreachable && client.is_clustered() && self.breaker.state() == State::Open)
+        {
+            self.give_up.notify_waiters();
+        }
+        result.map_err(describe)
+    }
+
+    pub(crate) fn report(&self, error: &StoreError) {
+        self.errors.fetch_add(1, Relaxed);
+        let (now, mut next_warning) = (Instant::now(), self.next_warning.lock());
+        if now >= *next_warning {
+            *next_warning = now + WARN_EVERY;
+            tracing::warn!(%error, so_far = self.errors(), "a Redis command failed");
+        }
+    }
+}
+
+pub(crate) fn describe(error: Error) -> StoreError {
+    StoreError::new(format_args!("{}: {}", error.kind().to_str(), error.details()))
+}

@@ -1,0 +1,2 @@
+unload()
+return 0

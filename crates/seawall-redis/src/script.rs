@@ -1,0 +1,37 @@
+//! The Lua scripts. Every decision is one of them, so that it is atomic and on Redis's clock.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+
+pub(crate) struct Script {
+    pub(crate) source: &'static str,
+    pub(crate) sha: LazyLock<Bytes>,
+}
+
+macro_rules! scripts {
+    ($($name:ident = $($file:literal)+;)+) => {$(
+        pub(crate) static $name: Script = {
+            const SOURCE: &str = concat!($(include_str!(concat!("lua/", $file, ".lua"))),+);
+            Script { source: SOURCE, sha: LazyLock::new(|| fred::util::sha1_hash(SOURCE).into()) }
+        };
+    )+};
+}
+
+scripts! {
+    READ = "clock" "place" "read";
+    ACQUIRE = "clock" "place" "acquire";
+    RENEW = "clock" "place" "renew";
+    RELEASE = "clock" "place" "release";
+    INVALIDATE_RESOURCE = "invalidate_resource";
+    STAMP = "clock" "stamp";
+    VALIDATE = "validate";
+    INVALIDATE_TAG = "clock" "invalidate_tag";
+    CHARGE = "clock" "charge";
+    LOOK_UP = "filter" "look_up";
+    INSERT = "filter" "insert";
+    UNLOAD = "filter" "unload";
+    BEGIN_REBUILD = "filter" "begin_rebuild";
+    UPLOAD = "upload";
+    FINISH_REBUILD = "filter" "finish_rebuild";
+}
