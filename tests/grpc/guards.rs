@@ -1,7 +1,7 @@
 use seawall::{breaker::State, key::ClientAddress, prelude::*};
 use seawall_testkit::{
-    eventually,
-    grpc::{GrpcServer, Probe, ProbeClient, ProbeServer, Script, channel_to, code, drain},
+    call, eventually,
+    grpc::{GrpcServer, Probe, ProbeClient, ProbeServer, Script, UNARY, channel_to, code, drain},
     http::Server,
     ms, secs,
 };
@@ -155,4 +155,22 @@ async fn each_method_is_a_route_even_inside_tonics_router() {
     client.unary(Script::default()).await.unwrap();
     client.download(Script::default()).await.unwrap();
     assert_eq!(code(&client.unary(Script::default()).await), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn requests_that_cannot_be_decoded_do_not_open_the_circuit() {
+    let breaker = Breaker::builder().consecutive_failures(1).build().unwrap();
+    let server = GrpcServer::behind(breaker.http()).await;
+    let rubbish: [&[u8]; 6] =
+        [b"", b"\0\0\0\0\x01\xff", b"\0\0\0\0\x09", b"\x01\0\0\0\0", b"\x07\0\0\0\0", &[0; 10]];
+    for bytes in rubbish {
+        let body =
+            tonic::body::Body::new(http_body_util::Full::new(bytes::Bytes::from_static(bytes)));
+        let request = http::Request::post(UNARY)
+            .header("content-type", "application/grpc")
+            .body(body)
+            .unwrap();
+        call(&server.channel(), request).await.unwrap();
+        assert_eq!(breaker.handle().state(), State::Closed, "{bytes:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use axum::{body::Body, response::Response};
 use http_body_util::BodyExt;
 use seawall::{Rejection, breaker::State, bulkhead::Release, prelude::*};
-use seawall_testkit::{Calls, call, http::Answer, secs};
+use seawall_testkit::{Calls, call, http::Answer, ms, secs};
 use tokio::time::{Instant, sleep};
 
 use crate::site::{get, site};
@@ -106,4 +106,27 @@ async fn a_probe_that_is_an_endless_stream_closes_the_circuit_at_its_deadline() 
     assert_eq!(call(&app, get("/")).await.unwrap().status(), 503);
     sleep(secs(10)).await;
     assert_eq!(breaker.handle().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_gives_up_on_a_pending_read_loses_its_permit() {
+    let bulkhead = Bulkhead::max_concurrent(1).build().unwrap();
+    let mut response =
+        call(&site(&Calls::default()).layer(bulkhead.http()), get(ENDLESS)).await.unwrap();
+    tokio::time::timeout(ms(10), response.frame()).await.unwrap_err();
+    sleep(secs(30)).await;
+    assert_eq!(bulkhead.handle().in_flight(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leaders_deadline_that_cuts_its_body_does_not_fail_its_waiters() {
+    let layers = (
+        HttpCoalesce::builder().build().unwrap().http(),
+        Timeout::builder().build().unwrap().http(),
+    );
+    let (app, path) = (site(&Calls::default()).layer(layers), "/?chunks=3&pause=100");
+    let mut hasty = get(path);
+    hasty.headers_mut().insert("grpc-timeout", "50m".parse().unwrap());
+    let _leader = call(&app, hasty).await;
+    assert_eq!(Answer::read(call(&app, get(path)).await.unwrap()).await.unwrap().text, "xxx");
 }

@@ -185,3 +185,19 @@ async fn bad_request_headers_never_panic() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_probe_that_is_an_endless_stream_reaches_a_verdict() {
+    let breaker = Breaker::builder()
+        .consecutive_failures(1)
+        .open_for(ms(10))
+        .probes(1)
+        .probe_deadline(secs(1))
+        .build()
+        .unwrap();
+    let (server, _) = serve(breaker.http()).await;
+    server.get("/?status=500").await;
+    eventually("it is half-open", async || breaker.handle().state() == State::HalfOpen).await;
+    let _stream = server.get("/?chunks=1000000&pause=50").head().await;
+    eventually("it closes", async || breaker.handle().state() == State::Closed).await;
+}

@@ -8,4 +8,5 @@ mod guards;
 mod limit;
 mod sharing;
 mod site;
+mod stale;
 mod uploads;

@@ -139,3 +139,39 @@ async fn a_body_that_is_too_long_is_still_a_413() {
     let app = app(&stack(Timeout::after(secs(2)))).layer(limited);
     assert_eq!(call(&app, upload("/deadline", trickle(5, ms(0)))).await.unwrap().status(), 413);
 }
+
+#[tokio::test]
+async fn an_upload_that_cannot_be_watched_is_not_held_against_the_service() {
+    let stack = Stack::builder()
+        .breaker(Breaker::builder().consecutive_failures(1).slow_call(secs(20)))
+        .timeout(ms(50))
+        .build()
+        .unwrap();
+    let layers = (tower_http::limit::RequestBodyLimitLayer::new(1024), stack.http());
+    let server =
+        Server::start(Router::new().route("/", post(async |body: String| body)).layer(layers))
+            .await;
+    let (feed, stalled) = Feed::new();
+    feed.send("x");
+    assert_eq!(server.post("/").body(stalled).await.status, 504);
+    assert_eq!(stack.breaker().unwrap().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_goes_quiet_in_a_two_way_stream_is_neutral() {
+    let (stack, (_feed, body)) = (stack(Timeout::builder().body_idle(secs(5))), Feed::new());
+    let echo = Router::new().route("/", post(async |body: Body| body)).layer(stack.http());
+    Answer::read(call(&echo, upload("/", body)).await.unwrap()).await.unwrap_err();
+    assert_eq!(stack.breaker().unwrap().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_whose_upload_ends_just_before_its_deadline_has_not_failed() {
+    let stack =
+        Stack::builder().breaker(Breaker::builder().consecutive_failures(1)).build().unwrap();
+    stack.breaker().unwrap().try_acquire().unwrap().record(seawall::Outcome::Failure);
+    sleep(secs(5)).await;
+    tokio::spawn(call(&app(&stack), upload("/read-then-hang", trickle(10, ms(990)))));
+    sleep(secs(11)).await;
+    assert_eq!(stack.breaker().unwrap().state(), State::HalfOpen);
+}

@@ -256,3 +256,32 @@ async fn each_key_has_its_own_circuit_and_an_open_one_survives_a_flood_of_keys()
     sleep(secs(601)).await;
     assert_eq!(handle.keys(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_allow_less_than_a_slow_service_is_known_to_take_cannot_open_it() {
+    let (breaker, _, service) = guard(Breaker::builder());
+    let job = Job::OK.after(ms(1200));
+    repeat(&service, job, 1).await;
+    spawn_all((0..50).map(|_| timeout(ms(1050), call(&service, job)))).await;
+    assert_eq!(breaker.handle().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_is_readied_and_never_called_is_not_a_failed_probe() {
+    let (_, _, mut service) = half_open(Breaker::builder().probes(1)).await;
+    service.ready().await.unwrap();
+    sleep(secs(10)).await;
+    call(&service, Job::OK).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_up_on_readiness_counts_as_hanging_and_an_instance_that_waited_learns_of_it() {
+    let breaker = Breaker::builder().build().unwrap();
+    let mut waited = breaker.layer(Origin::never_ready());
+    timeout(ms(10), waited.ready()).await.err().unwrap();
+    for _ in 0..10 {
+        timeout(secs(2), call(&waited, Job::OK)).await.unwrap_err();
+    }
+    assert_eq!(breaker.handle().state(), State::Open);
+    timeout(ms(1), waited.oneshot(Job::OK)).await.unwrap().unwrap_err();
+}

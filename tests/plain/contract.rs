@@ -93,3 +93,16 @@ contract!(stack, {
         bulkhead.in_flight() + waiting + held.cache().handle().stats().in_flight
     })
 });
+
+contract!(key_filter, {
+    let filter = KeyFilter::with_capacity(100).build().unwrap();
+    let load = async {
+        let mut rebuild = filter.rebuild().await?;
+        rebuild.extend(0..100);
+        rebuild.finish().await
+    };
+    futures_util::FutureExt::now_or_never(load).unwrap().unwrap();
+    Subject::new(filter.by_key(|job: &Job| Some(job.key)), Job::OK.key(1000), move || {
+        filter.refused() == 2
+    })
+});

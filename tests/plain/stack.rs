@@ -62,7 +62,7 @@ async fn one_deadline_covers_every_wait_and_the_fallback_answers_for_it() {
     let stack = Stack::builder()
         .client_limit(RateLimit::per_second(1).burst(1).max_wait(secs(60)))
         .fallback(Fallback::value(Reply::default()))
-        .breaker(Breaker::builder().consecutive_failures(2))
+        .breaker(Breaker::builder().consecutive_failures(1))
         .timeout(Timeout::after(secs(10)).overall(ms(1500)))
         .build()
         .unwrap();
@@ -148,4 +148,40 @@ async fn a_foreign_error_stays_flat_and_breaker_and_timeout_take_a_service_that_
     assert!(matches!(first, Err(Error::Inner(error)) if error.kind() == io::ErrorKind::NotFound));
     let second = service.ready().await.unwrap().call(&path).await;
     assert!(matches!(second, Err(Error::Rejected(Rejection::CircuitOpen { .. }))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_spent_in_a_clients_own_queue_is_not_the_origins_failure() {
+    let stack = Stack::builder()
+        .client_limit(RateLimit::per_second(20).burst(1).max_wait(secs(1)))
+        .breaker(Breaker::builder().consecutive_failures(1))
+        .timeout(Timeout::builder().overall(secs(1)))
+        .build()
+        .unwrap();
+    let service = stack.layer(Origin::new());
+    let results = spawn_all((0..20).map(|_| call(&service, Job::OK.after(ms(200))))).await;
+    assert_eq!(
+        (rejection(&results[19]), stack.timeout().expired()),
+        (Some(Rejection::TimedOut), 3)
+    );
+    assert_eq!(stack.breaker().unwrap().state(), State::Closed);
+}
+
+/// Bounds that mention a boxed error are apt to fail inside a spawned async block.
+#[tokio::test]
+async fn a_service_with_a_boxed_error_can_be_awaited_in_a_spawned_task() {
+    let stack = Stack::builder()
+        .client_limit(RateLimit::per_hour(1))
+        .coalesce(Coalesce::by_key(key))
+        .build()
+        .unwrap();
+    let inner = service_fn(async |_: Job| Ok::<_, tower::BoxError>(()));
+    let mut service = Breaker::builder().build().unwrap().layer(stack.layer(inner));
+    let task = tokio::spawn(async move {
+        service.ready().await?.call(Job::OK).await?;
+        service.oneshot(Job::OK).await
+    });
+    let error = task.await.unwrap().unwrap_err();
+    assert!(matches!(error.rejection(), Some(Rejection::RateLimited { .. })));
+    assert_eq!((error.downcast_ref(), error.source().is_none()), (error.rejection(), true));
 }

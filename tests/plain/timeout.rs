@@ -109,3 +109,19 @@ async fn a_call_that_spends_the_tasks_whole_budget_still_times_out() {
     let service = Timeout::after(Duration::from_millis(5)).build().unwrap().layer(greedy);
     assert_eq!(rejection(&service.oneshot(()).await), TIMED_OUT);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outgoing_call_that_had_nearly_all_its_time_is_blamed() {
+    let outgoing = Stack::builder()
+        .breaker(Breaker::builder().consecutive_failures(1))
+        .timeout(ms(800))
+        .build()
+        .unwrap();
+    let dependency = outgoing.layer(Origin::new());
+    let handler = service_fn(async |()| {
+        sleep(ms(2)).await;
+        call(&dependency, Job::HANG).await
+    });
+    Timeout::after(ms(800)).build().unwrap().layer(handler).oneshot(()).await.unwrap_err();
+    assert_eq!(outgoing.breaker().unwrap().state(), State::Open);
+}

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use tower::{BoxError, util::MapErrLayer};
+use tower::util::MapErrLayer;
 
-use crate::Rejection;
+use crate::{Rejection, rejection::Reveal};
 
 /// An error type that can carry a [`Rejection`], so that layers leave it as it is.
 ///
-/// Implement it for your own error enum. [`BoxError`] and [`Error`] have it already.
+/// Implement it for your own error enum. [`BoxError`](tower::BoxError) and [`Error`] have it already.
 #[diagnostic::on_unimplemented(
     message = "the error type `{Self}` cannot carry a seawall `Rejection`",
     note = "on axum, tonic or hyper, call `.http()` on the layer (it is in `seawall::prelude`)",
@@ -33,13 +33,13 @@ impl Rejectable for Rejection {
     }
 }
 
-impl Rejectable for BoxError {
+impl Rejectable for Box<dyn std::error::Error + Send + Sync + '_> {
     fn from_rejection(rejection: Rejection) -> Self {
         Box::new(rejection)
     }
 
     fn rejection(&self) -> Option<&Rejection> {
-        self.downcast_ref()
+        Reveal::rejection_in(&**self)
     }
 }
 

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod alarm;
 pub mod breaker;
 pub mod bulkhead;
 pub mod cache;

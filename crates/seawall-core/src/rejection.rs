@@ -1,6 +1,8 @@
 //! Why a layer refused a call.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
+
+use ref_cast::RefCast;
 
 use crate::protocol::Outcome;
 
@@ -8,42 +10,33 @@ use crate::protocol::Outcome;
 ///
 /// A plain service returns it inside its own error type. Over HTTP it becomes a response, and
 /// sits in that response's extensions.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rejection {
     /// A rate limit was reached.
-    #[error("rate limited")]
     RateLimited {
         /// How long until the same call could be admitted.
         retry_after: Duration,
     },
     /// A bulkhead, its queue, or a shared call's list of waiters was full.
-    #[error("overloaded")]
     Overloaded,
     /// A circuit breaker is open.
-    #[error("circuit open")]
     CircuitOpen {
         /// How long until the breaker next lets a probe through.
         retry_after: Duration,
     },
     /// The service took longer than it is allowed.
-    #[error("timed out")]
     TimedOut,
     /// The caller's own deadline passed, which says nothing of the service's health.
-    #[error("deadline exceeded")]
     DeadlineExceeded,
     /// The caller stopped sending its request body.
-    #[error("upload stalled")]
     UploadStalled,
     /// A key filter knows that what was asked for does not exist.
-    #[error("not found")]
     KnownAbsent,
     /// The caller's address is on a deny list.
-    #[error("address denied")]
     Denied,
     /// This caller waited for an identical call, which failed.
-    #[error("shared call failed")]
-    SharedCallFailed(#[source] SharedFailure),
+    SharedCallFailed(SharedFailure),
 }
 
 impl Rejection {
@@ -65,6 +58,65 @@ impl Rejection {
             Self::DeadlineExceeded => Outcome::Abandoned,
             _ => Outcome::Neutral,
         }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RateLimited { .. } => "rate limited",
+            Self::Overloaded => "overloaded",
+            Self::CircuitOpen { .. } => "circuit open",
+            Self::TimedOut => "timed out",
+            Self::DeadlineExceeded => "deadline exceeded",
+            Self::UploadStalled => "upload stalled",
+            Self::KnownAbsent => "not found",
+            Self::Denied => "address denied",
+            Self::SharedCallFailed(_) => "shared call failed",
+        })
+    }
+}
+
+impl Error for Rejection {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        if let Self::SharedCallFailed(failure) = self { Some(failure) } else { None }
+    }
+
+    fn cause(&self) -> Option<&dyn Error> {
+        Some(Reveal::ref_cast(self))
+    }
+}
+
+/// Finds a rejection in a boxed error of any lifetime.
+///
+/// Inside a spawned `async` block the compiler forgets that a boxed error is `'static`, so a layer
+/// that needed that could not be awaited there. Only a `'static` error can be downcast, but
+/// `source` always returns one. So a rejection's `cause`, which nothing else uses any more, leads to
+/// an error whose `source` is the rejection itself.
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub(crate) struct Reveal(Rejection);
+
+impl Reveal {
+    pub(crate) fn rejection_in<'a>(error: &'a (dyn Error + '_)) -> Option<&'a Rejection> {
+        #[expect(deprecated)]
+        error.cause()?.source()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for Reveal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for Reveal {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.0)
+    }
+
+    fn cause(&self) -> Option<&dyn Error> {
+        self.0.source()
     }
 }
 
@@ -112,4 +164,4 @@ impl fmt::Display for SharedFailure {
     }
 }
 
-impl std::error::Error for SharedFailure {}
+impl Error for SharedFailure {}

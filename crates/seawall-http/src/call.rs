@@ -75,10 +75,11 @@ impl HttpCall {
         if let Some(rejection) = marks.get::<Rejection>() {
             return rejection.outcome();
         }
-        let status = self.is_grpc.then(|| grpc::status(response.headers())).flatten();
-        self.outcome(
-            status.map_or(Signal::Head(response.status(), response.headers()), Signal::GrpcStatus),
-        )
+        let headers = response.headers();
+        self.outcome(match self.is_grpc.then(|| grpc::status(headers)).flatten() {
+            Some(status) => Signal::GrpcStatus(status, headers),
+            None => Signal::Head(response.status(), headers),
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, header
 use crate::Buffered;
 
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 pub(crate) const CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -44,6 +45,21 @@ pub(crate) fn is_content(headers: &HeaderMap) -> bool {
 pub(crate) fn status(headers: &HeaderMap) -> Option<i32> {
     let text = headers.get(STATUS)?.to_str().unwrap_or_default();
     Some(text.trim().parse().unwrap_or(code::UNKNOWN))
+}
+
+/// Whether the status is tonic's answer to a request that it could not decode. That is INTERNAL,
+/// so without this any client could open a server's circuit by sending rubbish.
+pub(crate) fn blames_request(headers: &HeaderMap) -> bool {
+    const MESSAGES: [&str; 6] = [
+        "failed%20to%20decode%20Protobuf%20message",
+        "protocol%20error:%20received%20message",
+        "Error%20decompressing",
+        "Unexpected%20EOF%20decoding%20stream",
+        "Missing%20request%20message",
+        "More%20than%20one%20request%20message",
+    ];
+    let message = headers.get(MESSAGE).map_or(&[][..], HeaderValue::as_bytes);
+    MESSAGES.iter().any(|start| message.starts_with(start.as_bytes()))
 }
 
 /// The caller's `grpc-timeout`. A malformed one is ignored, as tonic ignores it.

@@ -11,7 +11,6 @@ use seawall_core::{Rejection, limit::QuotaUsage};
 
 use crate::grpc::{self, code};
 
-const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATE_LIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -54,7 +53,7 @@ pub(crate) fn grpc(why: &Rejection) -> Response<Bytes> {
 
 pub(crate) fn grpc_trailers(why: &Rejection) -> HeaderMap {
     let mut trailers = HeaderMap::from_iter([(grpc::STATUS, statuses(why).1.into())]);
-    trailers.extend(HeaderValue::try_from(why.to_string()).map(|message| (MESSAGE, message)));
+    trailers.extend(HeaderValue::try_from(why.to_string()).map(|message| (grpc::MESSAGE, message)));
     if let Some(wait) = why.retry_after() {
         // Clients read it as a signed 32-bit number.
         let millis = wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX);

@@ -1,7 +1,7 @@
 use http::{HeaderMap, StatusCode};
 use seawall_core::protocol::Outcome;
 
-use crate::grpc::code;
+use crate::grpc::{blames_request, code};
 
 /// A sign of how a call went, for a classifier to judge.
 #[derive(Clone, Copy, Debug)]
@@ -9,8 +9,8 @@ use crate::grpc::code;
 pub enum Signal<'a> {
     /// The head of a response. If it is a success, a later signal can still overrule it.
     Head(StatusCode, &'a HeaderMap),
-    /// A gRPC status code, from the headers or the trailers.
-    GrpcStatus(i32),
+    /// A gRPC status code, with the headers or trailers that it is in.
+    GrpcStatus(i32, &'a HeaderMap),
     /// The service returned an error, or the response's body broke.
     Error,
 }
@@ -21,6 +21,7 @@ impl Signal<'_> {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Error => Outcome::Failure,
+            Self::GrpcStatus(code::INTERNAL, fields) if blames_request(fields) => Outcome::Neutral,
             Self::Head(status, _) if status.is_server_error() => Outcome::Failure,
             Self::GrpcStatus(
                 code::UNKNOWN
@@ -28,11 +29,12 @@ impl Signal<'_> {
                 | code::INTERNAL
                 | code::UNAVAILABLE
                 | code::DATA_LOSS,
+                _,
             ) => Outcome::Failure,
             Self::Head(StatusCode::TOO_MANY_REQUESTS, _)
-            | Self::GrpcStatus(code::RESOURCE_EXHAUSTED) => Outcome::Neutral,
-            Self::GrpcStatus(code::CANCELLED) => Outcome::Abandoned,
-            Self::Head(..) | Self::GrpcStatus(_) => Outcome::Success,
+            | Self::GrpcStatus(code::RESOURCE_EXHAUSTED, _) => Outcome::Neutral,
+            Self::GrpcStatus(code::CANCELLED, _) => Outcome::Abandoned,
+            Self::Head(..) | Self::GrpcStatus(..) => Outcome::Success,
         }
     }
 }

@@ -24,8 +24,8 @@ impl Redis {
     async fn is_current(
         &self,
         cache: &str,
-        stamp: String,
-        tags: String,
+        stamp: &str,
+        tags: &str,
         deadline: Instant,
     ) -> Result<bool, StoreError> {
         let key = self.link.keys.invalidations(cache);
@@ -49,7 +49,7 @@ impl CacheStore for Redis {
             let (version, age, stamp, tags, bytes): (u64, u64, String, String, Bytes) =
                 self.link.run(&script::READ, &[&key], [hex(place.variant)], deadline).await?;
             let is_current =
-                !stamp.is_empty() && self.is_current(&place.cache, stamp, tags, deadline).await?;
+                !stamp.is_empty() && self.is_current(&place.cache, &stamp, &tags, deadline).await?;
             Ok(Reading {
                 version,
                 record: is_current.then(|| (bytes.into(), Duration::from_micros(age))),
@@ -109,30 +109,25 @@ impl CacheStore for Redis {
     ) -> StoreFuture<'a, bool> {
         Box::pin(async move {
             let (key, deadline) = (self.link.keys.place(place), self.link.deadline());
-            let released = events::released(place, !matches!(end, End::Abandoned));
-            let mut arguments = vec![
+            let finished = !matches!(end, End::Abandoned);
+            let (mut write, mut is_current) = (Vec::new(), true);
+            if let End::Write(record) = end {
+                let tags: String = record.tags.iter().map(Digest::to_string).collect();
+                is_current = self.is_current(&place.cache, &lease.stamp, &tags, deadline).await?;
+                let bytes = Value::Bytes(record.bytes.into());
+                write =
+                    vec![bytes, lease.stamp.as_str().into(), tags.into(), millis(record.keep_for)];
+            }
+            // To those who wait, an outdated load is one that was given up: one of them should load.
+            let released = events::released(place, finished && is_current);
+            let arguments = [
                 hex(place.variant),
                 hex(lease.owner),
                 self.link.keys.events().into(),
                 released.into(),
             ];
-            let End::Write(record) = end else {
-                return self.link.run(&script::RELEASE, &[&key], arguments, deadline).await;
-            };
-
-            let (stamp, tags) = (
-                lease.stamp.clone(),
-                record.tags.iter().map(Digest::to_string).collect::<String>(),
-            );
-            let bytes = Value::Bytes(record.bytes.into());
-            arguments.extend([
-                bytes,
-                stamp.as_str().into(),
-                tags.as_str().into(),
-                millis(record.keep_for),
-            ]);
-            Ok(self.link.run(&script::RELEASE, &[&key], arguments, deadline).await?
-                && self.is_current(&place.cache, stamp, tags, deadline).await?)
+            let arguments = arguments.into_iter().chain(write.into_iter().filter(|_| is_current));
+            Ok(self.link.run(&script::RELEASE, &[&key], arguments, deadline).await? && is_current)
         })
     }
 

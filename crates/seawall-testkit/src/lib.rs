@@ -5,6 +5,7 @@ pub mod grpc;
 pub mod http;
 mod logs;
 mod origin;
+pub mod redis;
 mod task;
 
 use std::time::Duration;

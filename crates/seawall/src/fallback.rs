@@ -21,12 +21,24 @@
 //! | `on` | every [`Cause`] |
 //! | `for_writes_too` | off: only GET, HEAD, OPTIONS, TRACE and [listed](crate::http::HttpLayer::read_only_methods) gRPC methods |
 //!
+//! In a stack, the fallback obeys the caller's deadline and `overall` too. For one that has to wait,
+//! set `response` shorter than those, so that time is left.
+//!
 //! A rate limit's refusal is never a cause. On a plain service every call is taken to be a read,
 //! and a function or second service needs a request that is `Clone`.
 //!
 //! # HTTP and gRPC
 //!
-//! The answer is an `http::Response` with any body. It is given `Cache-Control: no-store`, a
+//! ```
+//! use axum::{extract::Request, http::Response, response::IntoResponse};
+//! use seawall::prelude::*;
+//!
+//! let fixed = Fallback::value(Response::new(String::from("[]"))).build()?.http();
+//! let computed = Fallback::function(async |_: Request, _cause| "sorry".into_response()).build()?.http();
+//! # Ok::<(), seawall::ConfigError>(())
+//! ```
+//!
+//! The answer is an `http::Response`, and a fixed one needs a body that is `Clone`. It is given `Cache-Control: no-store`, a
 //! `Seawall-Fallback` header that names the cause, and a [`FallbackUsed`] extension.
 //!
 //! The fallback decides on the response's head, so a failure in a body or in trailers stands. A

@@ -4,11 +4,14 @@
 //! [`by_key`](KeyedExt::by_key) with a closure, or one of [`HttpKeyExt`]'s methods.
 //!
 //! ```
-//! use seawall::{key::ClientAddress, prelude::*};
+//! use seawall::{http::Parts, key::ClientAddress, prelude::*};
 //!
 //! let behind_a_proxy = ClientAddress::new().trusted_proxies(["10.0.0.0/8"]).deny(["192.0.2.0/24"]);
 //! let limit = RateLimit::per_second(10).by_client(behind_a_proxy).build()?;
 //! let breaker = Breaker::builder().by_route().build()?;
+//!
+//! // A closure names its argument's type, which for HTTP is `&Parts`, and returns an owned key.
+//! let bulkhead = Bulkhead::max_concurrent(8).by_key(|head: &Parts| head.method.clone()).build()?;
 //! # Ok::<(), seawall::ConfigError>(())
 //! ```
 //!

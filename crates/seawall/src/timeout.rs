@@ -35,13 +35,16 @@
 //! is not told, since a `grpc-timeout` would also cut its streams: for that, pass
 //! [`Deadline::remaining`] to the request.
 //!
+//! For a breaker, an outer deadline is a failure only if the call began with nine tenths of its own
+//! time left. Otherwise it counts as the caller's.
+//!
 //! # Uploads
 //!
 //! Once the service starts to read a request body, only `upload_idle` applies, and `response`
 //! starts again when the body ends. This needs a body that can be wrapped: axum's, tonic's, or a
 //! `BoxBody` or `UnsyncBoxBody` whose error is `BoxError`, `hyper::Error`, `io::Error` or
-//! `Infallible`. The upload of any other, hyper's `Incoming` included, counts as response time, so
-//! box it first.
+//! `Infallible`. The upload of any other, hyper's `Incoming` included, counts as response time,
+//! though not against the service, and one warning says so. Box it first.
 //!
 //! # Readiness
 //!

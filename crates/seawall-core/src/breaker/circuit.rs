@@ -44,6 +44,8 @@ pub(super) struct Circuit {
     latest_start: AtomicU64,
     /// One more than `latest_start` as it stood at the latest success, which so needs no clock.
     latest_success: AtomicU64,
+    /// The longest that a sampled success has taken, fading with each later sample.
+    slowest_success: AtomicU64,
     grain: u64,
     key: Option<KeyId>,
     events: broadcast::Sender<Transition>,
@@ -61,6 +63,7 @@ impl Circuit {
             epoch: Epoch::now(),
             latest_start: AtomicU64::new(0),
             latest_success: AtomicU64::new(0),
+            slowest_success: AtomicU64::new(0),
             grain: nanos((settings.slow_call / 16).min(Duration::from_secs(1))),
             settings,
             key,
@@ -120,25 +123,35 @@ impl Circuit {
         result
     }
 
+    /// True for the first call of each grain of time.
     #[inline]
-    pub(super) fn note_start(&self, now: Instant) {
-        let now = self.epoch.nanos_at(now);
-        if now > self.latest_start.load(Relaxed) + self.grain {
-            self.latest_start.store(now, Relaxed);
+    pub(super) fn note_start(&self, now: Instant) -> bool {
+        let (now, latest) = (self.epoch.nanos_at(now), self.latest_start.load(Relaxed));
+        let is_first = now > latest + self.grain || latest == 0;
+        if is_first {
+            self.latest_start.store(now.max(1), Relaxed);
         }
+        is_first
     }
 
     #[inline]
-    pub(super) fn note_success(&self) {
+    pub(super) fn note_success(&self, took: Option<Duration>) {
         let mark = self.latest_start.load(Relaxed) + 1;
         if self.latest_success.load(Relaxed) != mark {
             self.latest_success.store(mark, Relaxed);
         }
+        if let Some(took) = took {
+            let slowest = self.slowest_success.load(Relaxed);
+            self.slowest_success.store(nanos(took).max(slowest - slowest / 16), Relaxed);
+        }
     }
 
-    /// Whether any call has succeeded since `start`, or just before it.
-    pub(super) fn succeeded_since(&self, start: Instant) -> bool {
-        self.latest_success.load(Relaxed) > self.epoch.nanos_at(start).saturating_sub(self.grain)
+    /// Whether a call has waited longer than it is known to take, with no success since its start.
+    pub(super) fn looks_hung(&self, start: Instant, waited: Duration) -> bool {
+        let just_before = self.epoch.nanos_at(start).saturating_sub(self.grain);
+        waited >= self.settings.slow_call
+            && nanos(waited) > self.slowest_success.load(Relaxed)
+            && self.latest_success.load(Relaxed) <= just_before
     }
 
     /// `usual` is the state that a new circuit would be given.

@@ -71,9 +71,32 @@ enum Phase {
 struct Probe {
     id: u64,
     deadline: Instant,
+    progress: Progress,
+}
+
+#[derive(Debug)]
+enum Progress {
+    /// A service has been readied for it, and not called.
+    Unused,
+    Started(Option<Upload>),
     /// A good head has come, and the body is still streaming.
-    answered: bool,
-    upload: Option<Upload>,
+    Answered,
+}
+
+impl Probe {
+    /// Whether it has failed by not ending in the time allowed. `None` if its caller is to blame.
+    fn verdict(&self, allowed: Duration) -> Option<bool> {
+        let held_it_up = |upload: &Upload| {
+            let (phase, progress) = upload.progress();
+            phase == UploadPhase::AwaitingCaller || self.deadline - progress < allowed / 2
+        };
+        match &self.progress {
+            Progress::Unused => None,
+            Progress::Started(Some(upload)) if held_it_up(upload) => None,
+            Progress::Started(_) => Some(true),
+            Progress::Answered => Some(false),
+        }
+    }
 }
 
 impl Phase {
@@ -128,13 +151,7 @@ impl Engine {
         while let Phase::HalfOpen { out, .. } = &self.phase
             && let Some(probe) = out.first().filter(|probe| probe.deadline <= now)
         {
-            let phase = probe.upload.as_ref().map(|upload| upload.progress().0);
-            let failed = match (probe.answered, phase) {
-                (true, _) => Some(false),
-                (false, Some(UploadPhase::AwaitingCaller)) => None,
-                (false, _) => Some(true),
-            };
-            self.end_probe(probe.id, failed, probe.deadline);
+            self.end_probe(probe.id, probe.verdict(self.settings.probe_deadline), probe.deadline);
         }
         if matches!(self.phase, Phase::Open { until } if until <= now) {
             self.enter(Phase::HalfOpen { out: Vec::new(), succeeded: 0 });
@@ -152,7 +169,7 @@ impl Engine {
             {
                 self.probes_sent += 1;
                 let (id, deadline) = (self.probes_sent, after(now, self.settings.probe_deadline));
-                out.push(Probe { id, deadline, answered: false, upload: None });
+                out.push(Probe { id, deadline, progress: Progress::Unused });
                 return Ok(Entry::Probe { id });
             }
             Phase::HalfOpen { .. } => WHILE_PROBING.min(self.settings.open_for),
@@ -160,6 +177,15 @@ impl Engine {
             Phase::ForcedOpen => self.settings.open_for,
         };
         Err(Rejection::CircuitOpen { retry_after })
+    }
+
+    /// Whether an admitted call's result would still count.
+    pub(super) fn honours(&mut self, entry: Entry, now: Instant) -> bool {
+        self.advance(now);
+        match entry {
+            Entry::Ordinary { spell } => spell == self.spell,
+            Entry::Probe { id } => self.probe(id).is_some(),
+        }
     }
 
     /// Ends a call. `None` is a call that taught nothing.
@@ -179,14 +205,13 @@ impl Engine {
     /// Notes that a probe has a good head, so that an endless body cannot fail it.
     pub(super) fn probe_answered(&mut self, id: u64) {
         if let Some(probe) = self.probe(id) {
-            probe.answered = true;
+            probe.progress = Progress::Answered;
         }
     }
 
-    /// Notes that a probe has a request body, so that a stalling caller cannot fail it.
-    pub(super) fn probe_uploads(&mut self, id: u64, upload: Upload) {
+    pub(super) fn probe_started(&mut self, id: u64, upload: Option<Upload>) {
         if let Some(probe) = self.probe(id) {
-            probe.upload = Some(upload);
+            probe.progress = Progress::Started(upload);
         }
     }
 

@@ -48,12 +48,18 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        if !matches!(self.decision, Some(Ok(_))) {
-            self.decision = Some(self.circuit.admit());
-        }
-        match self.decision {
-            Some(Ok(_)) => self.inner.poll_ready(cx),
-            _ => Poll::Ready(Ok(())),
+        loop {
+            let decision =
+                self.decision.take().filter(Result::is_ok).unwrap_or_else(|| self.circuit.admit());
+            let Ok(ticket) = self.decision.insert(decision) else { return Poll::Ready(Ok(())) };
+            match self.inner.poll_ready(cx) {
+                Poll::Pending if ticket.wait_for_readiness() => return Poll::Pending,
+                Poll::Pending => self.decision = None,
+                ready => {
+                    ticket.wait_for_call();
+                    return ready;
+                }
+            }
         }
     }
 

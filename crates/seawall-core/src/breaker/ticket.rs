@@ -1,6 +1,6 @@
 //! What an admitted call tells its circuit.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -18,6 +18,8 @@ pub struct Ticket {
     entry: Entry,
     stage: Stage,
     upload: Option<Upload>,
+    /// Whether this is one of the few calls from which the circuit learns how long successes take.
+    is_timed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +36,7 @@ enum Stage {
 impl Ticket {
     #[inline]
     pub(super) fn new(circuit: Arc<Circuit>, entry: Entry) -> Self {
-        Self { circuit, entry, stage: Stage::Admitted, upload: None }
+        Self { circuit, entry, stage: Stage::Admitted, upload: None, is_timed: false }
     }
 
     /// Tells the breaker how the call went.
@@ -42,21 +44,41 @@ impl Ticket {
         self.settle(outcome);
     }
 
-    /// Whether the service has kept the caller waiting for long. Time spent uploading is not its.
-    fn has_been_slow(&self, start: Instant) -> bool {
-        let since = match self.upload.as_ref().map(Upload::progress) {
-            Some((UploadPhase::AwaitingCaller, _)) => return false,
-            Some((_, progress)) => progress.max(start),
-            None => start,
-        };
-        since.elapsed() >= self.circuit.settings.slow_call
+    /// Notes that the service is not ready, so that giving up on it counts as on a hung call.
+    /// False if the circuit has changed since it gave this ticket.
+    pub(super) fn wait_for_readiness(&mut self) -> bool {
+        if matches!(self.stage, Stage::Admitted) {
+            self.start(|| None);
+        }
+        self.circuit.update(|engine| engine.honours(self.entry, Instant::now()))
+    }
+
+    /// The service is ready, and it is the caller's turn.
+    #[inline]
+    pub(super) fn wait_for_call(&mut self) {
+        self.stage = Stage::Admitted;
+    }
+
+    /// How long the service has kept the caller waiting. Time spent uploading is not its.
+    fn waited(&self, start: Instant) -> Duration {
+        match self.upload.as_ref().map(Upload::progress) {
+            Some((UploadPhase::AwaitingCaller, _)) => Duration::ZERO,
+            Some((_, progress)) => progress.max(start).elapsed(),
+            None => start.elapsed(),
+        }
+    }
+
+    #[inline]
+    fn note_success(&self) {
+        let start = if let Stage::Started(start) = self.stage { Some(start) } else { None };
+        self.circuit.note_success(start.filter(|_| self.is_timed).map(|start| self.waited(start)));
     }
 
     #[inline]
     fn counts_as_slow(&self) -> bool {
         match self.stage {
             Stage::Started(start) if self.circuit.settings.slow_call_rate.is_some() => {
-                self.has_been_slow(start)
+                self.waited(start) >= self.circuit.settings.slow_call
             }
             Stage::Streaming { slow } => slow,
             _ => false,
@@ -74,7 +96,7 @@ impl Ticket {
             (Outcome::Failure, _) => true,
             // An outer timeout looks just like an impatient caller, except that nothing succeeds.
             (Outcome::Abandoned, Stage::Started(start))
-                if self.has_been_slow(start) && !self.circuit.succeeded_since(start) =>
+                if self.circuit.looks_hung(start, self.waited(start)) =>
             {
                 true
             }
@@ -94,11 +116,11 @@ impl Pass for Ticket {
     #[inline]
     fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
         let now = Instant::now();
-        self.circuit.note_start(now);
+        self.is_timed |= self.circuit.note_start(now);
         self.stage = Stage::Started(now);
         self.upload = upload();
-        if let (Entry::Probe { id }, Some(upload)) = (self.entry, &self.upload) {
-            self.circuit.update(|engine| engine.probe_uploads(id, upload.clone()));
+        if let Entry::Probe { id } = self.entry {
+            self.circuit.update(|engine| engine.probe_started(id, self.upload.clone()));
         }
     }
 
@@ -112,7 +134,7 @@ impl Guard for Ticket {
     #[inline]
     fn settle(&mut self, outcome: Outcome) {
         if outcome == Outcome::Success {
-            self.circuit.note_success();
+            self.note_success();
         }
         let sample = self.sample(outcome);
         self.stage = Stage::Settled;
@@ -123,7 +145,7 @@ impl Guard for Ticket {
         if head != Outcome::Success {
             return Watch::Done;
         }
-        self.circuit.note_success();
+        self.note_success();
         self.stage = Stage::Streaming { slow: self.counts_as_slow() };
         if let Entry::Probe { id } = self.entry {
             self.circuit.update(|engine| engine.probe_answered(id));

@@ -25,11 +25,11 @@ pub(super) struct Compartment {
     pub(super) line: Arc<Line>,
     freed: Notify,
     pub(super) release: Release,
-    reader_idle: Duration,
+    pub(super) reader_idle: Duration,
     parked: Mutex<Parked>,
 }
 
-/// The seats whose callers have data to read and have not asked for more. A body that is never
+/// The seats whose bodies are between reads. A body that is never
 /// polled cannot run a timer, so whoever needs such a seat takes it once its time is up.
 #[derive(Debug, Default)]
 struct Parked {

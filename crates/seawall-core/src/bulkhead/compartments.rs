@@ -57,7 +57,7 @@ impl Compartments {
     pub(super) fn try_acquire(&self, key: Option<KeyId>) -> Result<Permit, Rejection> {
         let own = self.compartment(key).try_seat().map_err(|_| self.refuse())?;
         let in_total = self.total.clone().map(Compartment::try_seat).transpose();
-        Ok(Permit { own, in_total: in_total.map_err(|_| self.refuse())? })
+        Ok(Permit::new(own, in_total.map_err(|_| self.refuse())?))
     }
 
     #[inline]
@@ -86,7 +86,7 @@ impl Compartments {
                     (None, Some(total)) => Some(self.ask(total.clone())?.seat(until).await?),
                     (None, None) => None,
                 };
-                Some(Permit { own, in_total })
+                Some(Permit::new(own, in_total))
             };
             seated.await.ok_or_else(|| self.refuse().into())
         }))
@@ -110,10 +110,10 @@ impl Gate for Compartments {
             None => return Err(this.refuse()).into(),
         };
         let Some(total) = &this.total else {
-            return Admission::Now(Permit { own, in_total: None });
+            return Admission::Now(Permit::new(own, None));
         };
         match this.ask(total.clone()) {
-            Some(Request::Seated(seat)) => Admission::Now(Permit { own, in_total: Some(seat) }),
+            Some(Request::Seated(seat)) => Admission::Now(Permit::new(own, Some(seat))),
             Some(queued) => this.clone().wait(Request::Seated(own), Some(queued)),
             None => Err(this.refuse()).into(),
         }

@@ -1,21 +1,33 @@
-use std::{iter, task::Context};
+use std::{iter, pin::Pin, task::Context, time::Duration};
+
+use tokio::time::{Instant, Sleep};
 
 use super::{Release, compartment::Seat};
 use crate::{
     Rejection,
+    alarm::poll_alarm,
     gate::Pass,
     protocol::{Call, Guard, Outcome, Read, Watch},
+    time::after,
 };
+
+const TICK: Duration = Duration::from_millis(1);
 
 /// A place in a bulkhead, given back when dropped.
 #[derive(Debug)]
 #[must_use]
 pub struct Permit {
-    pub(super) own: Seat,
-    pub(super) in_total: Option<Seat>,
+    own: Seat,
+    in_total: Option<Seat>,
+    nudge: Option<Pin<Box<Option<Sleep>>>>,
 }
 
 impl Permit {
+    #[inline]
+    pub(super) fn new(own: Seat, in_total: Option<Seat>) -> Self {
+        Self { own, in_total, nudge: None }
+    }
+
     fn seats(&mut self) -> impl Iterator<Item = &mut Seat> {
         iter::once(&mut self.own).chain(&mut self.in_total)
     }
@@ -43,9 +55,15 @@ impl Guard for Permit {
         if self.seats().all(Seat::resume) { Ok(()) } else { Err(Rejection::Overloaded) }
     }
 
-    fn after_read(&mut self, read: Read, _: &mut Context<'_>) -> Result<(), Rejection> {
-        if read == Read::Data {
-            self.seats().for_each(Seat::park);
+    fn after_read(&mut self, read: Read, cx: &mut Context<'_>) -> Result<(), Rejection> {
+        self.seats().for_each(Seat::park);
+        if read == Read::Pending {
+            // A reader that is still waiting answers this by reading again, and so keeps its seat.
+            let (now, idle) = (Instant::now(), self.own.compartment.reader_idle);
+            let nudge = self.nudge.get_or_insert_with(|| Box::pin(None));
+            let due = (**nudge).as_ref().map(Sleep::deadline).filter(|due| *due > now);
+            let _ =
+                poll_alarm(nudge.as_mut(), due.unwrap_or(after(now, idle / 2).max(now + TICK)), cx);
         }
         Ok(())
     }

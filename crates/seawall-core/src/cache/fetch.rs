@@ -121,8 +121,8 @@ where
                 }
                 Ok(Bid::Held(time)) if !vigil.saw_a_load_end && Instant::now() < until => {
                     self.unless_slow(pin!(vigil.wait(&place, time, Deadline::cap(until)))).await?;
-                    if let Some(own) = Deadline::inherited().filter(|at| at.remaining().is_zero()) {
-                        return self.refuse(own.rejection());
+                    if Deadline::has_passed() {
+                        return self.refuse(Rejection::DeadlineExceeded);
                     }
                 }
                 Ok(Bid::Changed) if Instant::now() < until => {}

@@ -23,6 +23,11 @@ pub struct CacheLayer<R: Sharing> {
 opaque_debug!(CacheLayer<R> where R: Sharing);
 
 /// Rules that bring their own kind of key and value, as HTTP's do.
+#[diagnostic::on_unimplemented(
+    message = "this cache does not know which requests are alike",
+    note = "for HTTP, start with `HttpCache::builder()`",
+    note = "for a plain service, build the `Cache` and call `.by_key(|request| ..)` on it"
+)]
 pub trait CacheRules: Sharing + Default {
     /// The bytes that a key and its value own on the heap.
     fn heap_size(key: &Self::Key, value: &Self::Value) -> usize;

@@ -243,9 +243,7 @@ where
             let capture = match &result {
                 Ok(value) => Capture::Value(value.clone(), Some(Terms::default())),
                 // This caller's deadline must not fail the others.
-                Err(_) if Deadline::current().is_some_and(|own| own.remaining().is_zero()) => {
-                    Capture::Nothing
-                }
+                Err(_) if Deadline::has_passed() => Capture::Nothing,
                 Err(error) => Capture::Failed(SharedFailure::from_error(error)),
             };
             let output = result.map(|value| Cached { value, served: None }).map_err(Error::Inner);

@@ -91,6 +91,10 @@ pub trait Resend<Req> {
 }
 
 /// Turns a fallback's answer into a response of the service that it stands in for.
+#[diagnostic::on_unimplemented(
+    message = "a fallback of type `{Answer}` cannot stand in for this service's response",
+    note = "for HTTP it is an `http::Response`; otherwise it is the service's own response type"
+)]
 pub trait Adopt<Answer, Res> {
     /// Whether this caller could understand the answer.
     fn understands(&self, _answer: &Answer) -> bool {

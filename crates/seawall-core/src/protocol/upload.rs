@@ -22,12 +22,14 @@ pub enum UploadPhase {
     Ended,
     /// The caller broke it off.
     Broken,
+    /// It is of a type that cannot be watched, so a delay may be either side's.
+    Unseen,
 }
 
 impl Upload {
-    /// A body that nobody has read yet.
-    pub fn unread() -> Self {
-        Self(Arc::new(Mutex::new((UploadPhase::Unread, Instant::now()))))
+    /// A body that is in this phase as of now.
+    pub fn new(phase: UploadPhase) -> Self {
+        Self(Arc::new(Mutex::new((phase, Instant::now()))))
     }
 
     /// Records what the latest read found. A body that is over stays as it is.

@@ -89,12 +89,7 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
             Some((member, Some(lounge))) => (member, lounge),
         };
         let own_limit = after(*since.get_or_insert_with(Instant::now), self.waiting.max_wait);
-        let (until, why) = match Deadline::inherited() {
-            Some(deadline) if deadline.instant() < own_limit => {
-                (deadline.instant(), deadline.rejection())
-            }
-            _ => (own_limit, Rejection::TimedOut),
-        };
+        let until = Deadline::cap(own_limit);
         // Boxed so that the timer does not enlarge the future of every leader.
         let baton = Box::pin(timeout_at(until, lounge.baton.acquire())).await;
         match (baton, lounge.landed.get()) {
@@ -104,7 +99,8 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
                 member.leads = true;
                 Turn::Lead(Lead(member))
             }
-            _ => Turn::Refused(why),
+            _ if until < own_limit => Turn::Refused(Rejection::DeadlineExceeded),
+            _ => Turn::Refused(Rejection::TimedOut),
         }
     }
 

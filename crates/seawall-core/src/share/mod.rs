@@ -26,6 +26,11 @@ use crate::{
 };
 
 /// The types of a set of [`Rules`], which do not depend on the service.
+#[diagnostic::on_unimplemented(
+    message = "this cache does not know which requests are alike",
+    note = "for HTTP, start with `HttpCache::builder()`",
+    note = "for a plain service, build the `Cache` and call `.by_key(|request| ..)` on it"
+)]
 pub trait Sharing: Send + Sync + 'static {
     /// Names a resource.
     type Key: Hash + Eq + Clone + Send + Sync + 'static;

@@ -4,10 +4,14 @@ use std::{pin::Pin, sync::Arc, task::Context};
 
 use tokio::time::{Instant, Sleep};
 
-use super::{Deadline, Timer, alarm::poll_alarm, deadline::SetBy};
+use super::{
+    Deadline, Timer,
+    deadline::{Limits, SetBy},
+};
 use crate::{
     Rejection,
-    protocol::{Guard, Outcome, Read, Watch},
+    alarm::poll_alarm,
+    protocol::{Guard, Outcome, Read, Upload, UploadPhase, Watch},
     time::{FOREVER, after},
 };
 
@@ -17,13 +21,14 @@ pub(super) struct BodyLimits {
     end: Option<Deadline>,
     /// Set while the reader waits for the service.
     idle: Option<Deadline>,
+    upload: Option<Upload>,
     alarm: Option<Pin<Box<Option<Sleep>>>>,
 }
 
 impl BodyLimits {
     /// `None` if the body may take as long as it likes.
     #[inline]
-    pub(super) fn of(timer: &Arc<Timer>, callers: Option<Instant>) -> Option<Self> {
+    pub(super) fn of(timer: &Arc<Timer>, callers: Option<Instant>, head: &Limits) -> Option<Self> {
         let total = timer.settings.body_total;
         let total = total.map(|limit| Deadline::new(after(Instant::now(), limit), SetBy::Service));
         let end = Deadline::earlier(total, timer.callers_deadline(callers));
@@ -31,7 +36,18 @@ impl BodyLimits {
             timer: timer.clone(),
             end,
             idle: None,
+            upload: head.moving.as_ref().map(|moving| moving.upload.clone()),
             alarm: None,
+        })
+    }
+
+    /// In a two-way stream, a service that is waiting for its caller has nothing to say.
+    fn expire(&self, why: Rejection) -> Rejection {
+        let phase = self.upload.as_ref().map(|upload| upload.progress().0);
+        self.timer.expire(if phase == Some(UploadPhase::AwaitingCaller) {
+            Rejection::DeadlineExceeded
+        } else {
+            why
         })
     }
 }
@@ -47,7 +63,7 @@ impl Guard for BodyLimits {
         let Some(end) = self.end.filter(|end| end.remaining().is_zero()) else { return Ok(()) };
         // If the service was not being waited for, it is the reader that was slow.
         let why = if self.idle.is_some() { end.rejection() } else { Rejection::DeadlineExceeded };
-        Err(self.timer.expire(why))
+        Err(self.expire(why))
     }
 
     fn after_read(&mut self, read: Read, cx: &mut Context<'_>) -> Result<(), Rejection> {
@@ -62,7 +78,7 @@ impl Guard for BodyLimits {
         let next = self.end.map_or(idle, |end| end.min(idle));
         let alarm = self.alarm.get_or_insert_with(|| Box::pin(None));
         if poll_alarm(alarm.as_mut(), next.instant(), cx).is_ready() {
-            return Err(self.timer.expire(next.rejection()));
+            return Err(self.expire(next.rejection()));
         }
         Ok(())
     }

@@ -12,6 +12,8 @@ pub(super) struct Settings {
     pub(super) name: Arc<str>,
     pub(super) response: Option<Duration>,
     pub(super) overall: Option<Duration>,
+    /// The shorter of those two, which both halves of a stack's timeout keep.
+    pub(super) shortest: Option<Duration>,
     pub(super) upload_idle: Option<Duration>,
     pub(super) body_idle: Option<Duration>,
     pub(super) body_total: Option<Duration>,
@@ -43,6 +45,7 @@ impl Default for TimeoutBuilder {
             name: "timeout".into(),
             response: None,
             overall: None,
+            shortest: None,
             upload_idle: None,
             body_idle: None,
             body_total: None,
@@ -108,7 +111,8 @@ impl<K: Reader> TimeoutBuilder<K> {
 
     /// Checks the settings and makes the layer's state.
     pub fn build(self) -> Result<Timeout<K>, ConfigError> {
-        let Self { settings, reader } = self;
+        let Self { mut settings, reader } = self;
+        settings.shortest = settings.response.into_iter().chain(settings.overall).min();
         let check = Check::layer(&settings.name)?;
         check.positive("response", settings.response)?;
         check.positive("overall", settings.overall)?;

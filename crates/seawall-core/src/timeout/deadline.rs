@@ -49,13 +49,19 @@ impl Deadline {
         Self { at, set_by }
     }
 
-    /// The enclosing deadline, as a layer further in must obey it.
+    /// The enclosing deadline, for a layer that allows `own` time. Passing it is the service's
+    /// failure only if the service still has nearly all that time.
     #[inline]
-    pub(crate) fn inherited() -> Option<Self> {
-        CURRENT.with_borrow(|limits| {
-            let deadline = limits.published()?;
-            Some(if limits.same_stack { deadline } else { Self::new(deadline.at, SetBy::Caller) })
-        })
+    pub(super) fn inherited(own: Option<Duration>) -> Option<Self> {
+        let outer = Self::current()?;
+        let is_fair =
+            outer.is_the_services() && own.is_some_and(|own| outer.remaining() >= own - own / 10);
+        Some(if is_fair { outer } else { Self::new(outer.at, SetBy::Caller) })
+    }
+
+    /// Whether the enclosing deadline has come.
+    pub(crate) fn has_passed() -> bool {
+        Self::current().is_some_and(|deadline| deadline.remaining().is_zero())
     }
 
     /// `until`, or the enclosing deadline if that comes first.
@@ -67,7 +73,7 @@ impl Deadline {
         self.set_by == SetBy::Service
     }
 
-    pub(crate) fn rejection(self) -> Rejection {
+    pub(super) fn rejection(self) -> Rejection {
         match self.set_by {
             SetBy::Service => Rejection::TimedOut,
             SetBy::Caller => Rejection::DeadlineExceeded,
@@ -93,9 +99,6 @@ thread_local! {
 pub(super) struct Limits {
     pub(super) fixed: Option<Deadline>,
     pub(super) moving: Option<Box<UploadLimits>>,
-    /// Whether the layers inside belong to the stack that set these limits. To any other
-    /// service they are its caller's, and passing them is not its failure.
-    pub(super) same_stack: bool,
 }
 
 /// The limits that move with a request body.
@@ -108,7 +111,7 @@ pub(super) struct UploadLimits {
 }
 
 impl Limits {
-    pub(super) const NONE: Self = Self { fixed: None, moving: None, same_stack: false };
+    pub(super) const NONE: Self = Self { fixed: None, moving: None };
 
     /// The deadline as things stand.
     #[inline]
@@ -121,7 +124,8 @@ impl Limits {
     pub(super) fn rejection(&self, deadline: Deadline) -> Rejection {
         let upload_was_slow = |moving: &UploadLimits| {
             let (phase, progress) = moving.upload.progress();
-            phase == UploadPhase::AwaitingCaller || progress - moving.start > deadline.at - progress
+            matches!(phase, UploadPhase::AwaitingCaller | UploadPhase::Unseen)
+                || progress - moving.start > deadline.at - progress
         };
         if Some(deadline) == self.fixed && self.moving.as_deref().is_some_and(upload_was_slow) {
             return Rejection::DeadlineExceeded;
@@ -170,7 +174,8 @@ impl Limits {
     fn published(&self) -> Option<Deadline> {
         let settled =
             self.moving.as_ref().map(|moving| moving.deadline()).and_then(|(at, phase)| {
-                matches!(phase, UploadPhase::Ended | UploadPhase::Broken).then_some(at)
+                matches!(phase, UploadPhase::Ended | UploadPhase::Broken | UploadPhase::Unseen)
+                    .then_some(at)
             });
         Deadline::earlier(self.fixed, settled)
     }
@@ -181,6 +186,7 @@ impl UploadLimits {
         let (phase, progress) = self.upload.progress();
         let (since, limit, set_by) = match phase {
             UploadPhase::Unread => (self.start, self.response, SetBy::Service),
+            UploadPhase::Unseen => (self.start, self.response, SetBy::Caller),
             UploadPhase::AwaitingCaller => (progress, self.idle, SetBy::UploadIdle),
             UploadPhase::AwaitingService => {
                 (progress, self.idle.max(self.response), SetBy::Service)

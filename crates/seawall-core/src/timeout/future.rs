@@ -7,9 +7,10 @@ use std::{
 use pin_project::pin_project;
 use tokio::time::Sleep;
 
-use super::{Deadline, Timer, alarm::poll_alarm, body::BodyLimits, deadline::Limits};
+use super::{Deadline, Role, Timer, body::BodyLimits, deadline::Limits};
 use crate::{
     Rejection,
+    alarm::poll_alarm,
     dispatch::opaque_debug,
     protocol::{Call, Outcome},
 };
@@ -54,9 +55,17 @@ where
             && let Poll::Ready(mut result) = this.limits.scope(|| inner.poll(cx))
         {
             if let Some(why) = missed_inside(this.call, this.limits, &result) {
-                return Poll::Ready(this.call.reject(this.timer.expire(why)));
+                let is_counted =
+                    this.timer.role == Role::Entry && this.call.rejection(&result).is_some();
+                return Poll::Ready(this.call.reject(if is_counted {
+                    why
+                } else {
+                    this.timer.expire(why)
+                }));
             }
-            if let Some(limits) = BodyLimits::of(this.timer, this.call.caller_deadline()) {
+            if let Some(limits) =
+                BodyLimits::of(this.timer, this.call.caller_deadline(), this.limits)
+            {
                 this.call.watch(&mut result, limits);
             }
             return Poll::Ready(result);

@@ -1,6 +1,5 @@
 //! The timeout, and the deadline that it gives to everything inside it.
 
-mod alarm;
 mod body;
 mod builder;
 mod deadline;

@@ -9,10 +9,10 @@ use tower::Service;
 
 use super::{
     Deadline, Role, Timeout, TimeoutFuture,
-    alarm::poll_alarm,
     deadline::{Limits, SetBy, UploadLimits},
 };
 use crate::{
+    alarm::poll_alarm,
     key::ReadRequest,
     protocol::{Call, Protocol},
     time::{FOREVER, after},
@@ -49,7 +49,7 @@ impl<S, K, P> TimeoutService<S, K, P> {
         let own =
             |limit: Option<Duration>| Some(Deadline::new(after(since, limit?), SetBy::Service));
         let own = Deadline::earlier(own(settings.response), own(settings.overall));
-        Deadline::earlier(own, Deadline::inherited())
+        Deadline::earlier(own, Deadline::inherited(settings.shortest))
     }
 
     #[cold]
@@ -123,13 +123,16 @@ where
         let overall =
             settings.overall.map(|limit| Deadline::new(after(start(), limit), SetBy::Service));
         let mut limits = Limits {
-            fixed: Deadline::earlier(Deadline::earlier(callers, overall), Deadline::inherited()),
+            fixed: Deadline::earlier(
+                Deadline::earlier(callers, overall),
+                Deadline::inherited(settings.shortest),
+            ),
             moving: None,
-            same_stack: timer.role == Role::Entry,
         };
         let response = facts.timeout.or(settings.response);
         let idle = settings.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE));
-        let minds_upload = idle.is_some() || limits.fixed.is_some_and(Deadline::is_the_services);
+        let minds_upload = idle.or(settings.body_idle).or(settings.body_total).is_some()
+            || limits.fixed.is_some_and(Deadline::is_the_services);
         let watch = minds_upload && timer.role != Role::Entry;
         if let Some(upload) = watch.then(|| self.protocol.watch_upload(&mut request)).flatten() {
             let (response, idle) = (response.unwrap_or(FOREVER), idle.unwrap_or(FOREVER));

@@ -1,6 +1,7 @@
 //! The body of every response that leaves a layer.
 
 mod buffered;
+mod room;
 mod synced;
 mod watchers;
 
@@ -18,8 +19,8 @@ use seawall_core::protocol::{Guard, Outcome, Watch};
 use tower::BoxError;
 
 pub use self::buffered::Buffered;
-pub(crate) use self::synced::Synced;
 use self::watchers::{Progress, Watchers};
+pub(crate) use self::{room::Room, synced::Synced};
 use crate::{HttpCall, render};
 
 pub(crate) type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;

@@ -6,6 +6,7 @@ use std::{
     task::{Context, Poll},
 };
 
+use http::HeaderMap;
 use seawall_core::{
     Rejection,
     protocol::{Guard, Outcome, Read},
@@ -13,10 +14,7 @@ use seawall_core::{
 use tower::BoxError;
 
 use super::Polled;
-use crate::{
-    HttpCall, Signal,
-    grpc::{self, code},
-};
+use crate::{HttpCall, Signal, grpc};
 
 pub(super) struct Watchers {
     guards: Vec<Box<dyn Guard>>,
@@ -66,9 +64,7 @@ impl Watchers {
             Poll::Ready(Some(Ok(frame))) if frame.is_data() && !at_end => {
                 return ongoing(Read::Data);
             }
-            Poll::Ready(Some(Ok(frame))) => {
-                self.judge_end(frame.trailers_ref().and_then(grpc::status))
-            }
+            Poll::Ready(Some(Ok(frame))) => self.judge_end(frame.trailers_ref()),
             Poll::Ready(None) => self.judge_end(None),
             Poll::Ready(Some(Err(error))) => self.judge_error(&**error),
         };
@@ -82,12 +78,13 @@ impl Watchers {
         }
     }
 
-    fn judge_end(&self, status: Option<i32>) -> Outcome {
-        if self.status_follows {
-            self.call.outcome(Signal::GrpcStatus(status.unwrap_or(code::UNKNOWN)))
-        } else {
-            self.head
+    fn judge_end(&self, trailers: Option<&HeaderMap>) -> Outcome {
+        if !self.status_follows {
+            return self.head;
         }
+        let status = trailers
+            .and_then(|trailers| Some(Signal::GrpcStatus(grpc::status(trailers)?, trailers)));
+        self.call.outcome(status.unwrap_or(Signal::Error))
     }
 
     fn judge_error(&self, error: &(dyn Error + 'static)) -> Outcome {

@@ -22,6 +22,7 @@ use crate::body::Synced;
 #[diagnostic::on_unimplemented(
     message = "seawall cannot rebuild a request body of type `{Self}`",
     note = "for axum's or tonic's body, turn on seawall's `axum` or `tonic` feature",
+    note = "put layers that change the body, such as a size limit, inside seawall's",
     note = "box any other first: `.map_request(|request| request.map(BodyExt::boxed))`"
 )]
 pub trait RequestBody: Body<Data = Bytes, Error: Send> + Send + Unpin + Sized + 'static {

@@ -13,7 +13,7 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 
 use super::RequestBody;
-use crate::body::Polled;
+use crate::body::{Polled, Room};
 
 /// What is kept of a request in order to send it again.
 pub struct Spare<B> {
@@ -23,8 +23,8 @@ pub struct Spare<B> {
 
 struct Recording<B> {
     frames: Vec<Frame<Bytes>>,
-    /// How many more bytes may be kept. `None` once there have been too many.
-    room: Option<usize>,
+    /// `None` once the body has proved too large.
+    room: Option<Room>,
     rest: Rest<B>,
 }
 
@@ -39,7 +39,8 @@ enum Rest<B> {
 impl<B: RequestBody> Spare<B> {
     pub(crate) fn keep(request: Request<B>, limit: usize) -> (Request<B>, Self) {
         let (head, mut body) = request.into_parts();
-        let mut recording = Recording { frames: Vec::new(), room: Some(limit), rest: Rest::Gone };
+        let mut recording =
+            Recording { frames: Vec::new(), room: Some(Room::new(limit)), rest: Rest::Gone };
         // What is there already is taken now. A small body is then whole from the start, and can
         // be sent again even if the first attempt never lets go of its copy.
         let (mut ended, mut error) = (body.is_end_stream(), None);
@@ -87,9 +88,7 @@ impl<B> fmt::Debug for Spare<B> {
 
 impl<B> Recording<B> {
     fn push(&mut self, frame: Frame<Bytes>) {
-        // An empty frame still takes memory.
-        let size = frame.data_ref().map_or(0, Bytes::len).max(1);
-        self.room = self.room.and_then(|room| room.checked_sub(size));
+        self.room = self.room.and_then(|room| room.after(&frame));
         self.frames.push(frame);
     }
 }

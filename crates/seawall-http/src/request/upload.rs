@@ -1,17 +1,24 @@
 //! Following a request body as the service reads it.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId, type_name},
     convert::Infallible,
     io,
     pin::Pin,
+    sync::Once,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
-use http::Request;
+use http::{
+    Request, Version,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
+};
 use http_body::{Body, SizeHint};
-use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
+use http_body_util::{
+    Empty, Full,
+    combinators::{BoxBody, UnsyncBoxBody},
+};
 use seawall_core::protocol::{Upload, UploadPhase};
 use tower::BoxError;
 
@@ -38,7 +45,24 @@ pub(crate) fn watch_upload<B: 'static>(request: &mut Request<B>) -> Option<Uploa
     watch_if!(BoxBody<Bytes, hyper::Error>, UnsyncBoxBody<Bytes, hyper::Error>);
     watch_if!(BoxBody<Bytes, io::Error>, UnsyncBoxBody<Bytes, io::Error>);
     watch_if!(BoxBody<Bytes, Infallible>, UnsyncBoxBody<Bytes, Infallible>);
-    None
+    let in_memory =
+        [TypeId::of::<Full<Bytes>>(), TypeId::of::<Empty<Bytes>>(), TypeId::of::<String>()];
+    (!in_memory.contains(&TypeId::of::<B>()) && announces_body(request)).then(|| {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| tracing::warn!(body = type_name::<B>(), "{UNSEEN}"));
+        Upload::new(UploadPhase::Unseen)
+    })
+}
+
+const UNSEEN: &str = "uploads of this type cannot be watched, so they count as response time. Turn \
+    on seawall's `axum` or `tonic` feature, put layers that change the body inside seawall's, or box it";
+
+fn announces_body<B>(request: &Request<B>) -> bool {
+    match request.headers().get(CONTENT_LENGTH) {
+        Some(length) => length != "0",
+        None if request.version() >= Version::HTTP_2 => !request.method().is_safe(),
+        None => request.headers().contains_key(TRANSFER_ENCODING),
+    }
 }
 
 #[inline]
@@ -49,7 +73,7 @@ fn watch<B: RequestBody + Default>(request: &mut Request<B>) -> Option<Upload> {
     if let Some(upload) = request.extensions().get::<Upload>() {
         return Some(upload.clone());
     }
-    let upload = Upload::unread();
+    let upload = Upload::new(UploadPhase::Unread);
     let body = std::mem::take(request.body_mut());
     *request.body_mut() = B::rebuild(Watched { body, upload: upload.clone() });
     request.extensions_mut().insert(upload.clone());

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
-use seawall_core::{BoxFuture, SharedFailure};
+use seawall_core::{BoxFuture, Rejection, SharedFailure};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
     time::timeout,
@@ -21,7 +21,10 @@ use tokio::{
 use tower::BoxError;
 
 use super::fields::for_others;
-use crate::{Body, Buffered, body::Polled};
+use crate::{
+    Body, Buffered,
+    body::{Polled, Room},
+};
 
 type AnyBody = UnsyncBoxBody<Bytes, BoxError>;
 
@@ -37,6 +40,8 @@ pub(super) enum Read {
     Whole(Buffered),
     PastLimits,
     Broken(SharedFailure),
+    /// Cut short by the deadline of the caller that asked.
+    Abandoned,
 }
 
 /// Starts to read. The future is returned unless the whole answer was there at once.
@@ -71,13 +76,12 @@ async fn pump(mut source: AnyBody, to_caller: UnboundedSender<Part>, limits: Lim
     // The caller may have left. The others still want the body.
     let send = |part| drop(to_caller.send(part));
     let reading = async {
-        let (mut chunks, mut trailers, mut room) = (Vec::new(), None, limits.size);
+        let (mut chunks, mut trailers, mut room) = (Vec::new(), None, Room::new(limits.size));
         while let Some(frame) = source.frame().await {
             let frame = frame?;
             chunks.extend(frame.data_ref().cloned());
             trailers = frame.trailers_ref().map(for_others).or(trailers);
-            // An empty frame still takes memory and time.
-            let left = room.checked_sub(frame.data_ref().map_or(0, |data| data.len().max(1)));
+            let left = room.after(&frame);
             send(Part::Frame(frame));
             let Some(left) = left else { return Ok(None) };
             room = left;
@@ -100,9 +104,12 @@ async fn pump(mut source: AnyBody, to_caller: UnboundedSender<Part>, limits: Lim
             Read::PastLimits
         }
         Ok(Err(error)) => {
-            let failure = SharedFailure::from_error(&error);
+            let read = match error.downcast_ref() {
+                Some(Rejection::DeadlineExceeded) => Read::Abandoned,
+                _ => Read::Broken(SharedFailure::from_error(&error)),
+            };
             send(Part::Error(error));
-            Read::Broken(failure)
+            read
         }
     }
 }

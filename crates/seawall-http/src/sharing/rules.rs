@@ -247,6 +247,7 @@ where
         let terms = (!Directives::parse(&memo.headers).no_store).then_some(terms);
         let with_body = move |read| match read {
             Read::PastLimits => unshareable(class, failed, Some(Kind::Unshareable)),
+            Read::Abandoned => Capture::Nothing,
             Read::Broken(failure) => Capture::FailedWith(Stored(Content::Error(audience, failure))),
             Read::Whole(body) => {
                 let stored = Stored(Content::Response(audience, Snapshot { body, ..head }));

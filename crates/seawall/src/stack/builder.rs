@@ -1,7 +1,7 @@
 use seawall_core::{
     ConfigError, breaker::Breaker, bulkhead::Bulkhead, cache::CacheLayer, coalesce::Coalesce,
-    config::IntoLayer, fallback::Fallback, filter::KeyFilterLayer, gate::Station, key::Reads, limit::RateLimit,
-    share::Sharing, timeout::Timeout,
+    config::IntoLayer, fallback::Fallback, filter::KeyFilterLayer, gate::Station, key::Reads,
+    limit::RateLimit, share::Sharing, timeout::Timeout,
 };
 
 use super::{Guards, Off, Stack};

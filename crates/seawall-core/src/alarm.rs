@@ -12,7 +12,7 @@ use tokio::{
 
 /// Ready once `at` has come. Sets the timer, or moves it, as need be.
 #[inline]
-pub(super) fn poll_alarm(
+pub(crate) fn poll_alarm(
     mut alarm: Pin<&mut Option<Sleep>>,
     at: Instant,
     cx: &mut Context<'_>,

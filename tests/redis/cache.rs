@@ -1,0 +1,237 @@
+use std::convert::identity;
+
+use seawall::{
+    Rejection,
+    cache::AfterWait,
+    prelude::*,
+    store::{Acquire, Acquired, CacheStore, Digest, End, Place, Record},
+};
+use seawall_testkit::{
+    Job, Origin, eventually, ms,
+    redis::{RedisServer, connect},
+    rejection, secs, spawn_all,
+};
+use tokio::time::sleep;
+use tower::ServiceExt;
+
+use crate::fleet::{builder, get, instances, try_get, until_called, until_dropped};
+
+const SLOW: Job = Job::OK.after(ms(300));
+
+#[tokio::test]
+async fn a_thousand_cold_requests_over_four_instances_make_one_call() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let fleet: [_; 4] = instances(&server, identity).await;
+    let answers = spawn_all((0..1000).map(|index| get(&fleet[index % 4], &origin, SLOW))).await;
+    assert_eq!((answers, origin.calls.count()), (vec![1; 1000], 1));
+    assert_eq!(fleet.iter().map(|cache| cache.stats().shared_hits).sum::<u64>(), 3);
+}
+
+#[tokio::test]
+async fn if_the_holder_is_killed_one_other_instance_takes_over() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let (url, source) = (server.url(), origin.clone());
+    let holder =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    holder.spawn(async move {
+        let cache = builder(Redis::url(&url).deadline(secs(5)).connect().await.unwrap())
+            .lease(secs(1))
+            .build()
+            .unwrap();
+        get(&cache, &source, Job::HANG).await
+    });
+    until_called(&origin, 1).await;
+    let fleet: [_; 3] = instances(&server, identity).await;
+    let answers = spawn_all((0..1000).map(|index| get(&fleet[index % 3], &origin, SLOW)));
+
+    // With its runtime gone it cannot release the lease, which must expire.
+    holder.shutdown_background();
+    assert_eq!((answers.await, origin.calls.count()), (vec![2; 1000], 2));
+}
+
+#[tokio::test]
+async fn a_holder_whose_caller_leaves_gives_the_lease_back() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let [one, other] =
+        instances(&server, |cache| cache.lease(secs(600)).lease_wait(secs(15), AfterWait::Fail))
+            .await;
+    let leaving = tokio::spawn(get(&one, &origin, Job::HANG));
+    until_called(&origin, 1).await;
+    let waiting = tokio::spawn(get(&other, &origin, Job::OK));
+    leaving.abort();
+    assert_eq!(waiting.await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_lease_is_renewed_during_a_slow_load() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let fleet: [_; 2] = instances(&server, |cache| cache.lease(secs(1))).await;
+    assert_eq!(
+        spawn_all(fleet.iter().map(|cache| get(cache, &origin, Job::OK.after(secs(3))))).await,
+        [1, 1]
+    );
+}
+
+#[tokio::test]
+async fn a_holder_whose_lease_expired_neither_frees_nor_overwrites_its_successors() {
+    let server = RedisServer::start().await;
+    let redis = server.connect().await;
+    let place =
+        Place { cache: "items".into(), resource: Digest([1; 16]), variant: Digest::default() };
+    let acquire = async |time| match redis
+        .acquire(&place, Digest::unique(), time, Acquire::IfUnchanged(0))
+        .await
+        .unwrap()
+    {
+        Acquired::Granted(lease) => Some(lease),
+        _ => None,
+    };
+    let write = |text: &str| {
+        End::Write(Record { bytes: text.into(), tags: Vec::new(), keep_for: secs(60) })
+    };
+    let late = acquire(ms(1)).await.unwrap();
+    sleep(ms(5)).await;
+    let successor = acquire(secs(60)).await.unwrap();
+
+    assert!(!redis.renew(&place, &late, secs(60)).await.unwrap());
+    assert!(!redis.release(&place, &late, End::Abandoned).await.unwrap());
+    assert!(acquire(secs(60)).await.is_none());
+    assert!(redis.release(&place, &successor, write("new")).await.unwrap());
+    assert!(!redis.release(&place, &late, write("old")).await.unwrap());
+    assert_eq!(redis.read(&place).await.unwrap().record.unwrap().0, b"new");
+}
+
+#[tokio::test]
+async fn the_wait_for_a_lease_ends_in_stale_a_load_or_a_failure() {
+    for (then, has_stale, expected) in [
+        (AfterWait::Stale, true, Ok(0)),
+        (AfterWait::Stale, false, Ok(2)),
+        (AfterWait::Load, true, Ok(2)),
+        (AfterWait::Fail, false, Err(Some(Rejection::TimedOut))),
+    ] {
+        let (server, origin) = (RedisServer::start().await, Origin::new());
+        let [holder, waiter] = instances(&server, |cache| {
+            cache.default_ttl(ms(1)).stale_if_error(secs(60)).lease_wait(ms(100), then)
+        })
+        .await;
+        if has_stale {
+            holder.set(0, 0).await.unwrap();
+            sleep(ms(5)).await;
+        }
+        tokio::spawn(get(&holder, &origin, Job::HANG));
+        until_called(&origin, 1).await;
+        let result = try_get(&waiter, &origin, Job::OK).await;
+        assert_eq!(
+            result.as_ref().map(|found| **found).map_err(|_| rejection(&result)),
+            expected,
+            "{then:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_value_read_from_redis_keeps_its_remaining_lifetime_and_its_stale_window() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let [first, second, third] =
+        instances(&server, |cache| cache.default_ttl(secs(2)).jitter(0.0).stale_if_error(secs(60)))
+            .await;
+    get(&first, &origin, Job::OK).await;
+    sleep(secs(1)).await;
+    assert!(try_get(&second, &origin, Job::FAIL).await.unwrap().age() >= secs(1));
+    sleep(secs(1)).await;
+    assert_eq!(second.peek(0), None);
+    assert!(try_get(&third, &origin, Job::FAIL).await.unwrap().is_stale());
+}
+
+#[tokio::test]
+async fn every_kind_of_invalidation_reaches_every_instance_and_beats_its_loads() {
+    for kind in ["key", "tag", "clear", "set"] {
+        let (server, origin) = (RedisServer::start().await, Origin::new());
+        let [writer, reader, newcomer] = instances(&server, identity).await;
+        let invalidate = async || match kind {
+            "key" => writer.invalidate(0).await.unwrap(),
+            "tag" => writer.invalidate_tag("parity 0").await.unwrap(),
+            "clear" => writer.clear().await.unwrap(),
+            _ => writer.set(0, 77).await.unwrap(),
+        };
+        get(&reader, &origin, Job::OK).await;
+        get(&reader, &origin, Job::OK.key(1)).await;
+        invalidate().await;
+        until_dropped(&reader, 0).await;
+        assert_eq!(get(&newcomer, &origin, Job::OK.key(1)).await == 2, kind != "clear", "{kind}");
+
+        writer.invalidate(0).await.unwrap();
+        let origin = Origin::new();
+        let slow = tokio::spawn(get(&reader, &origin, Job::OK.after(secs(1))));
+        until_called(&origin, 1).await;
+        invalidate().await;
+        let later =
+            spawn_all([&writer, &reader, &newcomer].map(|cache| get(cache, &origin, Job::OK)))
+                .await;
+        assert_eq!(
+            (slow.await.unwrap(), later),
+            (1, vec![if kind == "set" { 77 } else { 2 }; 3]),
+            "{kind}"
+        );
+        assert_ne!(get(&reader, &origin, Job::OK).await, 1, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn if_the_record_of_invalidations_is_evicted_nothing_comes_back() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let [one, other] = instances(&server, identity).await;
+    get(&one, &origin, Job::OK).await;
+    one.invalidate_tag("parity 0").await.unwrap();
+    server.text("DEL seawall:cache:items:invalidations").await;
+    get(&one, &origin, Job::OK.key(1)).await;
+    assert_eq!(get(&other, &origin, Job::OK).await, 3);
+}
+
+#[tokio::test]
+async fn one_instance_makes_each_refresh_of_a_hot_key() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let fleet: [_; 4] = instances(&server, identity).await;
+    for cache in &fleet {
+        let origin = origin.clone().map_response(|reply| reply.call);
+        cache.keep_warm(0, ms(400), move || origin.clone().oneshot(Job::OK.after(ms(20)))).unwrap();
+    }
+    eventually("all have a late value", async || {
+        fleet.iter().all(|cache| cache.peek(0) >= Some(4))
+    })
+    .await;
+    assert!(
+        origin.calls.starts().array_windows().all(|[earlier, later]| *later - *earlier >= ms(400))
+    );
+}
+
+#[tokio::test]
+async fn names_and_namespaces_keep_caches_apart_and_stay_text() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let mut caches = Vec::new();
+    for (namespace, name) in
+        [("a", "b"), ("a", "c"), ("a:cache:b", "{c} d"), ("a", "b:cache:{c} d")]
+    {
+        let redis = connect(Redis::url(&server.url()).namespace(namespace)).await;
+        caches.push(builder(redis).name(name).build().unwrap());
+    }
+    for (call, cache) in (1..).zip(&caches) {
+        assert_eq!(get(cache, &origin, Job::OK).await, call);
+    }
+    let twin = builder(connect(Redis::url(&server.url()).namespace("a")).await)
+        .name("b:cache:{c} d")
+        .build()
+        .unwrap();
+    twin.clear().await.unwrap();
+    until_dropped(&caches[3], 0).await;
+    assert!(caches[..3].iter().all(|cache| cache.peek(0).is_some()));
+
+    let unnamed = Cache::<u32, u32>::builder().shared(server.connect().await).build();
+    assert_eq!(unnamed.unwrap_err().setting(), "name");
+    let commands = server.text("INFO commandstats").await;
+    assert!(
+        !["cmdstat_keys", "cmdstat_scan", "cmdstat_flush"]
+            .iter()
+            .any(|name| commands.contains(name))
+    );
+}

@@ -1,0 +1,133 @@
+use seawall::{
+    Rejection,
+    limit::{RateLimitBuilder, WithoutStore},
+    prelude::*,
+};
+use seawall_testkit::{Job, Origin, call, ms, redis::RedisServer, rejection, secs, spawn_all};
+use tokio::time::Instant;
+
+async fn shared(server: &RedisServer, limit: RateLimitBuilder) -> RateLimit {
+    limit.name("api").shared(server.connect().await).build().unwrap()
+}
+
+async fn admitted(limit: &RateLimit, calls: usize) -> usize {
+    let origin = Origin::new();
+    spawn_all((0..calls).map(|_| call(&limit.layer(origin.clone()), Job::OK))).await;
+    origin.calls.count()
+}
+
+#[tokio::test]
+async fn a_limit_of_fifty_over_four_instances_admits_exactly_fifty_for_each_key() {
+    let (server, mut services) = (RedisServer::start().await, Vec::new());
+    for _ in 0..4 {
+        let limit = RateLimit::per_hour(50)
+            .by_key(|job: &Job| job.key)
+            .name("api")
+            .shared(server.connect().await);
+        services.push(limit.build().unwrap().layer(Origin::new()));
+    }
+    let results = spawn_all(
+        (0..1000).map(|index| call(&services[index % 4], Job::OK.key(index as u32 / 500))),
+    )
+    .await;
+    let passed = |results: &[Result<_, _>]| results.iter().filter(|result| result.is_ok()).count();
+    assert_eq!([passed(&results[..500]), passed(&results[500..])], [50, 50]);
+
+    for key in server.keys("*").await {
+        assert!(
+            (3000..=3601)
+                .contains(&server.text(&format!("TTL {key}")).await.parse::<u32>().unwrap())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_is_known_to_be_refused_is_refused_without_asking_redis() {
+    let server = RedisServer::start().await;
+    let (one, other) = (
+        shared(&server, RateLimit::per_hour(1)).await,
+        shared(&server, RateLimit::per_hour(1)).await,
+    );
+    assert_eq!([admitted(&one, 1).await, admitted(&other, 1).await], [1, 0]);
+    server.text("CONFIG RESETSTAT").await;
+
+    let refused = rejection(&call(&other.layer(Origin::new()), Job::OK).await).unwrap();
+    assert!((secs(3500)..=secs(3600)).contains(&refused.retry_after().unwrap()));
+    assert!(!server.text("INFO commandstats").await.contains("eval"));
+}
+
+#[tokio::test]
+async fn an_instance_whose_clock_is_ahead_gets_no_extra_tokens() {
+    let server = RedisServer::start().await;
+    let limit = shared(&server, RateLimit::per_minute(1).burst(5)).await;
+    assert_eq!(admitted(&limit, 10).await, 5);
+    tokio::time::pause();
+    tokio::time::advance(secs(3600)).await;
+    tokio::time::resume();
+    assert_eq!(admitted(&shared(&server, RateLimit::per_minute(1).burst(5)).await, 10).await, 0);
+}
+
+#[tokio::test]
+async fn a_changed_quota_applies_at_once_with_no_free_refill() {
+    for (spent, lowered, left) in [
+        (100, RateLimit::per_hour(1).burst(100), 0),
+        (7, RateLimit::per_hour(10), 3),
+        (60, RateLimit::per_hour(10), 0),
+    ] {
+        let server = RedisServer::start().await;
+        assert_eq!(admitted(&shared(&server, RateLimit::per_hour(100)).await, spent).await, spent);
+        assert_eq!(admitted(&shared(&server, lowered).await, 100).await, left);
+    }
+}
+
+#[tokio::test]
+async fn a_leaky_bucket_keeps_one_schedule_and_one_queue_for_the_fleet() {
+    let (server, origin, mut services) = (RedisServer::start().await, Origin::new(), Vec::new());
+    for _ in 0..3 {
+        services.push(
+            shared(&server, RateLimit::per_second(2).leaky_bucket(3)).await.layer(origin.clone()),
+        );
+    }
+    let start = Instant::now();
+    let results = spawn_all((0..12).map(|index| call(&services[index % 3], Job::OK))).await;
+    assert_eq!(
+        results
+            .iter()
+            .filter(|result| matches!(rejection(result), Some(Rejection::RateLimited { .. })))
+            .count(),
+        8
+    );
+    for (turn, began) in (0..).zip(origin.calls.starts()) {
+        assert!(began - start >= ms(500) * turn, "call {turn} left early");
+    }
+}
+
+#[tokio::test]
+async fn without_redis_it_limits_locally_from_where_the_fleet_stood_or_allows_or_refuses() {
+    for (then, expected) in
+        [(WithoutStore::LimitLocally, 3), (WithoutStore::Allow, 20), (WithoutStore::Refuse, 0)]
+    {
+        let mut server = RedisServer::start().await;
+        let limit = shared(&server, RateLimit::per_hour(10).without_store(then)).await;
+        admitted(&shared(&server, RateLimit::per_hour(10)).await, 6).await;
+        admitted(&limit, 1).await;
+        server.kill();
+        assert_eq!(admitted(&limit, 20).await, expected, "{then:?}");
+    }
+}
+
+#[tokio::test]
+async fn limiters_with_different_names_do_not_collide_and_each_needs_one() {
+    let server = RedisServer::start().await;
+    let redis = server.connect().await;
+    for name in ["a", "b", "a:all"] {
+        assert_eq!(
+            admitted(&RateLimit::per_hour(2).name(name).shared(redis.clone()).build().unwrap(), 5)
+                .await,
+            2
+        );
+    }
+    let unnamed: Result<Stack, _> =
+        Stack::builder().client_limit(RateLimit::per_hour(2).shared(redis)).build();
+    assert_eq!(unnamed.unwrap_err().setting(), "name");
+}

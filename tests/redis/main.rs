@@ -1,0 +1,10 @@
+//! Fleets of instances that share real Redis servers.
+
+mod cache;
+mod filter;
+mod fleet;
+mod format;
+mod http;
+mod limit;
+mod outage;
+mod topology;
