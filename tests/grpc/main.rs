@@ -3,3 +3,4 @@
 mod deadlines;
 mod fallback;
 mod guards;
+mod retry;

@@ -106,3 +106,54 @@ contract!(key_filter, {
         filter.refused() == 2
     })
 });
+
+contract!(retry, {
+    let layer = Retry::builder().attempts(2).safe_if(|_: &Job| true).build().unwrap();
+    let handle = layer.handle();
+    Subject::new(layer, Job::FAIL, move || handle.extra_calls() == 2)
+});
+
+contract!(hedge, {
+    let layer = Hedge::after(ms(2)).safe_if(|_: &Job| true).build().unwrap();
+    let handle = layer.handle();
+    Subject::new(layer, SLOW, move || handle.extra_calls() == 2)
+});
+
+contract!(adaptive_bulkhead, {
+    let layer = Bulkhead::max_concurrent(2).adapt_within(2..=4).queue(10).build().unwrap();
+    let (handle, held) = (layer.handle(), layer.handle());
+    Subject::new(layer, SLOW, move || handle.in_flight() == 2)
+        .holding(move || held.in_flight() + held.queued())
+});
+
+contract!(sliding_window, {
+    let layer = RateLimit::per(1, ms(4)).sliding_window().queue(10).build().unwrap();
+    let (handle, held) = (layer.handle(), layer.handle());
+    Subject::new(layer, Job::OK, move || handle.queued() == 1).holding(move || held.queued())
+});
+
+contract!(warm_up, {
+    let layer = RateLimit::per_second(500).warm_up(ms(20)).build().unwrap();
+    let (handle, held) = (layer.handle(), layer.handle());
+    Subject::new(layer, Job::OK, move || handle.queued() == 1).holding(move || held.queued())
+});
+
+contract!(balancer, {
+    let balancer = Balancer::least_loaded().build().unwrap();
+    let (handle, held) = (balancer.clone(), balancer.clone());
+    let in_flight = |balancer: &Balancer<_>| {
+        balancer.endpoints().iter().map(|endpoint| endpoint.in_flight).sum::<usize>()
+    };
+    // A balancer is a service, so here the service to be wrapped becomes its one endpoint.
+    let layer = tower::layer::layer_fn(move |inner| {
+        balancer.insert("only", inner);
+        balancer.service()
+    });
+    Subject::new(layer, SLOW, move || in_flight(&handle) == 2).holding(move || in_flight(&held))
+});
+
+contract!(on real time, isolated_pool, {
+    let layer = IsolatedPool::threads(2).max_wait(secs(60)).build().unwrap();
+    let (handle, held) = (layer.handle(), layer.handle());
+    Subject::new(layer, Job::OK.after(ms(500)), move || handle.in_flight() == 2).holding(move || held.in_flight() + held.queued())
+});

@@ -69,3 +69,14 @@ async fn in_a_stack_its_refusal_is_neither_cached_nor_masked() {
     filter.insert(7).await.unwrap();
     assert_eq!(call(&service, Job::OK.key(7)).await.unwrap().call, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_inserted_key_outlasts_rebuilds_for_ten_minutes_and_is_then_forgotten() {
+    let filter = KeyFilter::with_capacity(1000).build().unwrap();
+    filter.insert(7).await.unwrap();
+    for (minutes, kept) in [(0, true), (0, true), (9, true), (1, true), (0, false)] {
+        tokio::time::sleep(std::time::Duration::from_mins(minutes)).await;
+        load(&filter, []).await;
+        assert_eq!(filter.may_exist(7).await, kept);
+    }
+}

@@ -1,5 +1,7 @@
 //! The layers on plain services, on paused time.
 
+mod adaptive;
+mod balance;
 mod breaker;
 mod bulkhead;
 mod cache;
@@ -7,8 +9,12 @@ mod coalesce;
 mod contract;
 mod fallback;
 mod filter;
+mod hedge;
 mod limit;
+mod pool;
 mod resilience;
+mod retry;
 mod settings;
+mod shapes;
 mod stack;
 mod timeout;

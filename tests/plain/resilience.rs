@@ -205,3 +205,25 @@ async fn keys_stored_together_expire_evenly_over_the_last_tenth_of_their_ttl() {
     }
     assert_eq!(left, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hot_key_outlives_a_panic_but_not_the_thing_itself() {
+    let (cache, calls) = (
+        Cache::builder().negative_ttl(Duration::ZERO).build().unwrap(),
+        seawall_testkit::Calls::default(),
+    );
+    let load = move || {
+        let call = calls.enter().number;
+        async move {
+            if call == 2 {
+                std::panic::resume_unwind(Box::new("scripted panic"));
+            }
+            Ok::<_, Rejection>((call < 4).then_some(call))
+        }
+    };
+    cache.keep_warm(0u8, secs(10), load).unwrap();
+    sleep(secs(15)).await;
+    assert_eq!(cache.peek(0), Some(Some(3)));
+    sleep(secs(10)).await;
+    assert_eq!(cache.peek(0), None);
+}

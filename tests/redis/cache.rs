@@ -235,3 +235,75 @@ async fn names_and_namespaces_keep_caches_apart_and_stay_text() {
             .any(|name| commands.contains(name))
     );
 }
+
+#[tokio::test]
+async fn not_found_is_shared_and_when_it_cannot_be_kept_it_still_ends_the_old_value() {
+    for (negative_ttl, expected) in [(secs(60), Some(None)), (secs(0), None)] {
+        let server = RedisServer::start().await;
+        let instance = async || {
+            let cache = Cache::builder().name("items").default_ttl(ms(1)).stale_if_error(secs(60));
+            cache.negative_ttl(negative_ttl).shared(server.connect().await).build().unwrap()
+        };
+        let (one, other) = (instance().await, instance().await);
+        one.set(0u32, Some(7u32)).await.unwrap();
+        sleep(ms(5)).await;
+        one.get_or_load(0, async || Ok::<_, &str>(None)).await.unwrap();
+        assert_eq!(
+            other.get_or_load(0, async || Err("down")).await.ok().map(|found| *found),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn one_instance_refreshes_a_stale_value_for_all() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let fleet: [_; 4] = instances(&server, |cache| {
+        cache.ttl_by(|_, call| (*call == 0).then_some(ms(1))).stale_while_revalidate(secs(60))
+    })
+    .await;
+    fleet[0].set(0, 0).await.unwrap();
+    eventually("all have the new value", async || {
+        spawn_all(fleet.iter().map(|cache| get(cache, &origin, SLOW))).await == [1; 4]
+    })
+    .await;
+    assert_eq!(origin.calls.count(), 1);
+}
+
+#[tokio::test]
+async fn a_load_that_hangs_loses_its_lease_and_one_that_outlasts_it_is_still_kept_locally() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let [slow, other] = instances(&server, |cache| cache.lease(ms(200)).max_wait(ms(200))).await;
+    let loading = tokio::spawn(get(&slow, &origin, Job::OK.after(secs(2))));
+    until_called(&origin, 1).await;
+    assert_eq!(
+        (get(&other, &origin, Job::OK).await, loading.await.unwrap(), slow.peek(0)),
+        (2, 1, Some(1))
+    );
+    let [newcomer] = instances(&server, identity).await;
+    assert_eq!(get(&newcomer, &origin, Job::FAIL).await, 2);
+}
+
+#[tokio::test]
+async fn set_keeps_its_own_local_copy() {
+    let server = RedisServer::start().await;
+    let [cache] = instances(&server, identity).await;
+    for key in 0..200 {
+        cache.set(key, 7).await.unwrap();
+    }
+    assert!((0..200).all(|key| cache.peek(key) == Some(7)));
+}
+
+#[tokio::test]
+async fn forgetting_the_oldest_invalidated_tag_voids_what_is_older() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let [one, other] = instances(&server, identity).await;
+    get(&one, &origin, Job::OK).await;
+    one.invalidate_tag("parity 0").await.unwrap();
+    let fill = "local t = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2] \
+        for i = 1, 99998 do redis.call('ZADD', KEYS[1], string.format('%.0f', t + i), i) end";
+    server.command::<()>(["EVAL", fill, "1", "seawall:cache:items:invalidations"]).await.unwrap();
+    one.invalidate_tag("another").await.unwrap();
+    assert_eq!(server.text("ZCARD seawall:cache:items:invalidations").await, "100000");
+    assert_eq!(get(&other, &origin, Job::OK).await, 2);
+}

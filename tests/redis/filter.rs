@@ -68,14 +68,14 @@ async fn rebuilds_leave_no_gap_forget_deleted_keys_and_may_overlap() {
             [0, 0, 3]
         );
     }
-    assert_eq!(server.keys("*").await.len(), 3);
+    assert_eq!(server.keys("*").await.len(), 4);
 }
 
 #[tokio::test]
 async fn a_filter_that_lost_any_part_admits_everything_until_it_is_rebuilt() {
     let server = RedisServer::start().await;
     let filter = filter(server.connect().await);
-    for part in ["state", "live", "recent"] {
+    for part in ["state", "live", "recent", "earlier"] {
         load(&filter, 0..10).await;
         assert!(!filter.may_exist(99).await);
         let rebuild = filter.rebuild().await.unwrap();
@@ -103,7 +103,7 @@ async fn a_filter_restored_from_an_older_snapshot_is_not_believed() {
     assert!(writer.may_exist(8).await);
 
     server.restart().await;
-    assert_eq!(server.keys("*").await.len(), 3);
+    assert_eq!(server.keys("*").await.len(), 4);
     assert!(filter(server.connect().await).may_exist(7).await);
 }
 
@@ -131,4 +131,15 @@ async fn an_insert_from_an_instance_with_another_size_unloads_it() {
         .unwrap();
     new.insert(7).await.unwrap();
     assert!(old.may_exist(7).await);
+}
+
+#[tokio::test]
+async fn a_key_inserted_before_its_row_is_committed_survives_rebuilds_even_of_an_unloaded_filter() {
+    let server = RedisServer::start().await;
+    let (writer, reader) = (filter(server.connect().await), filter(server.connect().await));
+    writer.insert(7).await.unwrap();
+    for _ in 0..3 {
+        load(&reader, []).await;
+        assert!(!reader.may_exist(8).await && reader.may_exist(7).await);
+    }
 }

@@ -1,9 +1,13 @@
 use seawall::{
     Rejection,
-    limit::{RateLimitBuilder, WithoutStore},
+    limit::{Plan, RateLimitBuilder, WithoutStore},
     prelude::*,
 };
-use seawall_testkit::{Job, Origin, call, ms, redis::RedisServer, rejection, secs, spawn_all};
+use seawall_testkit::{
+    Job, Origin, call, ms,
+    redis::{RedisServer, connect},
+    rejection, secs, spawn_all,
+};
 use tokio::time::Instant;
 
 async fn shared(server: &RedisServer, limit: RateLimitBuilder) -> RateLimit {
@@ -130,4 +134,44 @@ async fn limiters_with_different_names_do_not_collide_and_each_needs_one() {
     let unnamed: Result<Stack, _> =
         Stack::builder().client_limit(RateLimit::per_hour(2).shared(redis)).build();
     assert_eq!(unnamed.unwrap_err().setting(), "name");
+}
+
+#[tokio::test]
+async fn a_burst_past_the_cap_on_commands_waits_its_turn_and_is_still_limited_exactly() {
+    let (server, mut fleet) = (RedisServer::start().await, Vec::new());
+    for _ in 0..4 {
+        let redis = connect(Redis::url(&server.url()).max_in_flight(4)).await;
+        fleet.push(RateLimit::per_hour(50).name("api").shared(redis).build().unwrap());
+    }
+    let counts =
+        futures_util::future::join_all(fleet.iter().map(|limit| admitted(limit, 500))).await;
+    assert_eq!(counts.iter().sum::<usize>(), 50);
+}
+
+#[tokio::test]
+async fn a_sliding_window_is_shared_and_frees_each_call_one_period_after_it() {
+    let server = RedisServer::start().await;
+    let window = || shared(&server, RateLimit::per(5, secs(2)).sliding_window());
+    let (one, other) = (window().await, window().await);
+    assert_eq!(admitted(&one, 2).await, 2);
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!([admitted(&other, 9).await, admitted(&one, 9).await], [3, 0]);
+    tokio::time::sleep(ms(1050)).await;
+    assert_eq!([admitted(&other, 9).await, admitted(&one, 9).await], [2, 0]);
+}
+
+#[tokio::test]
+async fn a_shared_window_gives_waiters_their_turns_and_plans_apply() {
+    let (server, origin, start) = (RedisServer::start().await, Origin::new(), Instant::now());
+    let limit = RateLimit::per_hour(1)
+        .sliding_window()
+        .max_wait(ms(1500))
+        .plan_by(|_: &Job| Some(Plan::per_second(2)));
+    let service =
+        limit.name("api").shared(server.connect().await).build().unwrap().layer(origin.clone());
+    spawn_all((0..9).map(|_| call(&service, Job::OK))).await;
+    assert_eq!(
+        origin.calls.starts().iter().map(|at| *at - start >= secs(1)).collect::<Vec<_>>(),
+        [false, false, true, true]
+    );
 }

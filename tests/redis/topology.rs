@@ -89,7 +89,7 @@ async fn after_a_sentinel_failover_sharing_resumes_and_the_filter_admits_everyth
     let filter = filter(first.clone());
     load(&filter, [1]).await;
     assert!(!filter.may_exist(2).await);
-    eventually("it is replicated", async || replica.keys("*filter*").await.len() == 3).await;
+    eventually("it is replicated", async || replica.keys("*filter*").await.len() == 4).await;
 
     primary.kill();
     until_sharing(&one, &other).await;

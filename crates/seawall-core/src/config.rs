@@ -83,6 +83,15 @@ impl<'a> Check<'a> {
         self.that("name", is_named, "a shared layer needs one, to keep it apart from others")
     }
 
+    /// Fails unless the task that this setting starts can be spawned.
+    pub fn in_runtime(&self, setting: &'static str) -> Result<(), ConfigError> {
+        self.that(
+            setting,
+            tokio::runtime::Handle::try_current().is_ok(),
+            "must be called inside a tokio runtime",
+        )
+    }
+
     /// Fails with a fault found earlier, if there was one.
     pub fn earlier(&self, fault: Option<&BadSetting>) -> Result<(), ConfigError> {
         fault.map_or(Ok(()), |fault| self.that(fault.setting, false, &fault.problem))

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use tower::util::MapErrLayer;
+use tower::{BoxError, util::MapErrLayer};
 
 use crate::{Rejection, rejection::Reveal};
 
 /// An error type that can carry a [`Rejection`], so that layers leave it as it is.
 ///
-/// Implement it for your own error enum. [`BoxError`](tower::BoxError) and [`Error`] have it already.
+/// Implement it for your own error enum. [`BoxError`] and [`Error`] have it already.
 #[diagnostic::on_unimplemented(
     message = "the error type `{Self}` cannot carry a seawall `Rejection`",
     note = "on axum, tonic or hyper, call `.http()` on the layer (it is in `seawall::prelude`)",
@@ -56,6 +56,17 @@ impl<E> Error<E> {
     /// The innermost layer for a service whose error type you cannot change.
     pub fn layer() -> MapErrLayer<fn(E) -> Self> {
         MapErrLayer::new(Self::Inner)
+    }
+
+    /// Either kind of error, boxed. `?` cannot do this where `E` is itself a boxed error.
+    pub fn into_boxed(self) -> BoxError
+    where
+        E: Into<BoxError>,
+    {
+        match self {
+            Self::Rejected(rejection) => rejection.into(),
+            Self::Inner(error) => error.into(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod alarm;
+pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
 pub mod cache;
@@ -19,10 +20,13 @@ mod error;
 pub mod fallback;
 pub mod filter;
 pub mod gate;
+pub mod hedge;
 pub mod key;
 pub mod limit;
+pub mod pool;
 pub mod protocol;
 mod rejection;
+pub mod retry;
 pub mod share;
 pub mod store;
 mod task;

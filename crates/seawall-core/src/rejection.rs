@@ -35,6 +35,10 @@ pub enum Rejection {
     KnownAbsent,
     /// The caller's address is on a deny list.
     Denied,
+    /// A load balancer has no endpoints.
+    NoEndpoint,
+    /// An endpoint could not be reached, or broke off before it answered.
+    Unreachable(SharedFailure),
     /// This caller waited for an identical call, which failed.
     SharedCallFailed(SharedFailure),
 }
@@ -54,7 +58,7 @@ impl Rejection {
     /// How this rejection counts for a breaker further out.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::TimedOut => Outcome::Failure,
+            Self::TimedOut | Self::NoEndpoint | Self::Unreachable(_) => Outcome::Failure,
             Self::DeadlineExceeded => Outcome::Abandoned,
             _ => Outcome::Neutral,
         }
@@ -72,6 +76,8 @@ impl fmt::Display for Rejection {
             Self::UploadStalled => "upload stalled",
             Self::KnownAbsent => "not found",
             Self::Denied => "address denied",
+            Self::NoEndpoint => "no endpoint",
+            Self::Unreachable(_) => "endpoint unreachable",
             Self::SharedCallFailed(_) => "shared call failed",
         })
     }
@@ -79,7 +85,11 @@ impl fmt::Display for Rejection {
 
 impl Error for Rejection {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        if let Self::SharedCallFailed(failure) = self { Some(failure) } else { None }
+        if let Self::SharedCallFailed(failure) | Self::Unreachable(failure) = self {
+            Some(failure)
+        } else {
+            None
+        }
     }
 
     fn cause(&self) -> Option<&dyn Error> {
@@ -120,8 +130,8 @@ impl Error for Reveal {
     }
 }
 
-/// What the leader of a shared call failed with. Errors are seldom `Clone`, so waiters get its
-/// text, or the rejection if it was one.
+/// The failure behind a [`Rejection`]. Errors are seldom `Clone`, so it is the error's text, or
+/// the rejection if it was one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedFailure(Arc<Reason>);
 
@@ -132,12 +142,12 @@ enum Reason {
 }
 
 impl SharedFailure {
-    /// Keeps the text of the leader's error.
+    /// Keeps the text of an error.
     pub fn from_error(error: &impl fmt::Display) -> Self {
         Self(Arc::new(Reason::Error(error.to_string())))
     }
 
-    /// The rejection that the leader met, if its failure was one.
+    /// The rejection, if the failure was one.
     pub fn rejection(&self) -> Option<&Rejection> {
         match &*self.0 {
             Reason::Rejected(rejection) => Some(rejection),

@@ -11,13 +11,13 @@ use seawall_core::{
     Rejection,
     fallback::Cause,
     limit::QuotaUsage,
-    protocol::{Adopt, Call, Guard, Outcome},
+    protocol::{Adopt, Call, Guard, Outcome, Pushback},
     time::after,
 };
 use tokio::time::Instant;
 use tower::BoxError;
 
-use crate::{Body, Http, Signal, grpc, render};
+use crate::{Body, Http, Signal, grpc, pushback::pushback, render};
 
 const FALLBACK: HeaderName = HeaderName::from_static("seawall-fallback");
 /// A deadline that is passed on is rounded down, so a peer may give up this much before it.
@@ -37,6 +37,7 @@ pub struct HttpCall {
     protocol: Http,
     pub(crate) is_grpc: bool,
     is_read_only: bool,
+    is_idempotent: bool,
     deadline: Option<Instant>,
 }
 
@@ -44,14 +45,15 @@ impl HttpCall {
     #[inline]
     pub(crate) fn new<B>(protocol: Http, request: &Request<B>) -> Self {
         let is_grpc = grpc::is_call(request);
-        let listed = || {
-            protocol
-                .custom()
-                .is_some_and(|custom| custom.read_only_methods.contains(request.uri().path()))
-        };
-        let is_read_only = request.method().is_safe() || (is_grpc && listed());
+        let (method, lists) = (request.method(), protocol.custom().filter(|_| is_grpc));
+        let path = request.uri().path();
+        let is_read_only =
+            method.is_safe() || lists.is_some_and(|lists| lists.read_only_methods.contains(path));
+        let is_idempotent = is_read_only
+            || method.is_idempotent()
+            || lists.is_some_and(|lists| lists.idempotent_methods.contains(path));
         let deadline = grpc::timeout(request.headers()).map(|time| after(Instant::now(), time));
-        Self { protocol, is_grpc, is_read_only, deadline }
+        Self { protocol, is_grpc, is_read_only, is_idempotent, deadline }
     }
 
     /// What a signal says of the service, given that a caller's deadline is not its fault.
@@ -132,6 +134,14 @@ where
 
     fn is_read_only(&self) -> bool {
         self.is_read_only
+    }
+
+    fn is_idempotent(&self) -> bool {
+        self.is_idempotent
+    }
+
+    fn pushback(&self, result: &Result<Response<Body<B>>, Err>) -> Pushback {
+        result.as_ref().map_or(Pushback::Unsaid, |response| pushback(response.headers()))
     }
 
     fn report_quota(&self, result: &mut Result<Response<Body<B>>, Err>, usage: &QuotaUsage) {

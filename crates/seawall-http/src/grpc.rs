@@ -9,6 +9,7 @@ use crate::Buffered;
 
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 pub(crate) const CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -79,6 +80,19 @@ pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
         b'n' => Duration::from_nanos(amount),
         _ => return None,
     })
+}
+
+/// Sets `grpc-timeout`, in the finest unit whose eight digits hold the time.
+pub(crate) fn set_timeout(headers: &mut HeaderMap, time: Duration) {
+    const MOST: u128 = 99_999_999;
+    let (amount, unit) =
+        [(time.as_micros(), 'u'), (time.as_millis(), 'm'), (time.as_secs().into(), 'S')]
+            .into_iter()
+            .find(|(amount, _)| *amount <= MOST)
+            .unwrap_or((MOST, 'S'));
+    headers.extend(
+        HeaderValue::try_from(format!("{amount}{unit}")).map(|value| (TIMEOUT.clone(), value)),
+    );
 }
 
 /// A successful gRPC response with one encoded message, for a fallback to answer with.

@@ -11,6 +11,7 @@ use http::Response;
 use pin_project::pin_project;
 use seawall_core::{
     Rejection,
+    balance::{BalanceService, Balancer, ToEndpoint},
     protocol::{Outcome, Pattern},
 };
 use tower::Service;
@@ -64,12 +65,17 @@ impl<L> HttpLayer<L> {
         self
     }
 
-    /// Names the gRPC methods that change nothing, as `/package.Service/Method`, so that a
-    /// fallback may answer for them as it does for a GET.
+    /// Names the gRPC methods that change nothing, as `/package.Service/Method`, so that they
+    /// may be retried, hedged and answered by a fallback as a GET is.
     pub fn read_only_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let paths =
-            methods.into_iter().map(|path| format!("/{}", path.as_ref().trim_start_matches('/')));
-        self.protocol.customize().read_only_methods.extend(paths);
+        self.protocol.customize().read_only_methods.extend(method_paths(methods));
+        self
+    }
+
+    /// Names the gRPC methods that do no more when made twice than once, so that they may be
+    /// retried and hedged as a PUT is.
+    pub fn idempotent_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.protocol.customize().idempotent_methods.extend(method_paths(methods));
         self
     }
 
@@ -78,6 +84,17 @@ impl<L> HttpLayer<L> {
     pub fn max_replay_size(mut self, bytes: usize) -> Self {
         self.protocol.customize().max_replay = Some(bytes);
         self
+    }
+}
+
+fn method_paths(methods: impl IntoIterator<Item: AsRef<str>>) -> impl Iterator<Item = String> {
+    methods.into_iter().map(|path| format!("/{}", path.as_ref().trim_start_matches('/')))
+}
+
+impl<S, K> HttpLayer<Balancer<S, K>> {
+    /// The HTTP or gRPC service that calls the endpoints.
+    pub fn service(&self) -> BalanceService<S, K, Lift<ToEndpoint>, Http> {
+        self.layer(ToEndpoint)
     }
 }
 

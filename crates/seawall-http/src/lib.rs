@@ -11,13 +11,20 @@ mod grpc;
 mod key;
 mod layer;
 mod protocol;
+mod pushback;
 mod render;
 mod request;
 mod sharing;
 mod signal;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "client")]
+mod upstream;
 
+#[cfg(feature = "client")]
+pub use self::upstream::{
+    Cleartext, InvalidUrl, Upstream, UpstreamBalancerExt, UpstreamBuilderExt,
+};
 pub use self::{
     address::{ClientAddress, ForwardingHeader},
     body::{Body, Buffered},

@@ -1,12 +1,12 @@
 //! The protocol of axum, tonic and hyper services.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, request::Parts};
 use seawall_core::{
     Rejection,
-    protocol::{Inspect, Outcome, Protocol, Resend, Upload},
+    protocol::{HasMethods, Inspect, Outcome, Protocol, Resend, Upload},
 };
 use tower::BoxError;
 
@@ -30,6 +30,7 @@ pub(crate) struct Custom {
     pub(crate) render_http: Option<Arc<Render>>,
     pub(crate) render_grpc: Option<Arc<Render>>,
     pub(crate) read_only_methods: HashSet<String>,
+    pub(crate) idempotent_methods: HashSet<String>,
     pub(crate) max_replay: Option<usize>,
 }
 
@@ -69,6 +70,8 @@ where
     }
 }
 
+impl HasMethods for Http {}
+
 impl<B> Inspect<Request<B>> for Http {
     type Head = Parts;
 
@@ -88,7 +91,7 @@ impl<B: RequestBody> Resend<Request<B>> for Http {
         Spare::keep(request, limit.unwrap_or(DEFAULT_MAX_REPLAY))
     }
 
-    fn resend(spare: &Spare<B>) -> Option<Request<B>> {
-        spare.request()
+    fn resend(spare: &Spare<B>, delay: Duration) -> Option<Request<B>> {
+        spare.request(delay)
     }
 }

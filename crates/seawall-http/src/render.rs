@@ -11,7 +11,6 @@ use seawall_core::{Rejection, limit::QuotaUsage};
 
 use crate::grpc::{self, code};
 
-const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATE_LIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
@@ -25,7 +24,9 @@ fn statuses(why: &Rejection) -> (StatusCode, i32) {
         Rejection::UploadStalled => (StatusCode::REQUEST_TIMEOUT, code::CANCELLED),
         Rejection::KnownAbsent => (StatusCode::NOT_FOUND, code::NOT_FOUND),
         Rejection::Denied => (StatusCode::FORBIDDEN, code::PERMISSION_DENIED),
-        Rejection::SharedCallFailed(_) => (StatusCode::BAD_GATEWAY, code::UNAVAILABLE),
+        Rejection::SharedCallFailed(_) | Rejection::Unreachable(_) => {
+            (StatusCode::BAD_GATEWAY, code::UNAVAILABLE)
+        }
         _ => (StatusCode::SERVICE_UNAVAILABLE, code::UNAVAILABLE),
     }
 }
@@ -57,7 +58,7 @@ pub(crate) fn grpc_trailers(why: &Rejection) -> HeaderMap {
     if let Some(wait) = why.retry_after() {
         // Clients read it as a signed 32-bit number.
         let millis = wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX);
-        trailers.insert(PUSHBACK, millis.into());
+        trailers.insert(grpc::PUSHBACK, millis.into());
     }
     trailers
 }

@@ -31,7 +31,7 @@ impl RedisBuilder {
     }
 
     fn new(server: Result<Config, String>, connection: ConnectionConfig) -> Self {
-        let (namespace, deadline) = ("seawall".into(), Duration::from_millis(250));
+        let (namespace, deadline) = ("seawall".into(), Duration::from_millis(200));
         Self { server, connection, namespace, deadline, max_in_flight: 2048 }
     }
 
@@ -47,7 +47,7 @@ impl RedisBuilder {
         self
     }
 
-    /// How many commands may be under way. Any more fail at once.
+    /// How many commands may be under way. Any more wait their turn, within their deadline.
     pub fn max_in_flight(mut self, commands: usize) -> Self {
         self.max_in_flight = commands;
         self

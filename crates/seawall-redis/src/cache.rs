@@ -75,7 +75,7 @@ impl CacheStore for Redis {
             let arguments = [hex(place.variant), hex(owner), millis(time), version.into()];
             let arguments = arguments
                 .into_iter()
-                .chain(self.notice(&place.cache, Target::Resource(place.resource)));
+                .chain([link.keys.events().into(), events::seized(place, owner).into()]);
             let lease =
                 async { link.run::<i64>(&script::ACQUIRE, &[&key], arguments, deadline).await };
             let stamp = async { link.run(&script::STAMP, &[&invalidations], [], deadline).await };
@@ -110,7 +110,8 @@ impl CacheStore for Redis {
         Box::pin(async move {
             let (key, deadline) = (self.link.keys.place(place), self.link.deadline());
             let finished = !matches!(end, End::Abandoned);
-            let (mut write, mut is_current) = (Vec::new(), true);
+            let (mut write, mut is_current) =
+                (Vec::from_iter(matches!(end, End::Delete).then(|| "".into())), true);
             if let End::Write(record) = end {
                 let tags: String = record.tags.iter().map(Digest::to_string).collect();
                 is_current = self.is_current(&place.cache, &lease.stamp, &tags, deadline).await?;

@@ -14,6 +14,10 @@ pub(crate) fn invalidated(cache: &str, target: Target) -> String {
     }
 }
 
+pub(crate) fn seized(Place { cache, resource, .. }: &Place, owner: Digest) -> String {
+    format!("{} seized {resource} {owner}", escaped(cache))
+}
+
 pub(crate) fn released(Place { cache, resource, variant }: &Place, finished: bool) -> String {
     format!(
         "{} {} {resource} {variant}",
@@ -29,6 +33,7 @@ fn parse(message: &[u8]) -> Option<(&str, Event)> {
     let event = match kind {
         "resource" => Event::Invalidated(Target::Resource(digest()?)),
         "tag" => Event::Invalidated(Target::Tag(digest()?)),
+        "seized" => Event::Seized { resource: digest()?, owner: digest()? },
         "everything" => Event::Invalidated(Target::Everything),
         "finished" | "abandoned" => Event::Released {
             resource: digest()?,

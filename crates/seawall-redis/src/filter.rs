@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use fred::types::{FromValue, Value};
-use seawall_core::store::{Digest, FilterShape, FilterStore, Lookup, StoreError, StoreFuture};
+use seawall_core::store::{
+    Digest, FilterShape, FilterStore, INSERT_GRACE, Lookup, StoreError, StoreFuture,
+};
 
 use crate::{
     Redis,
@@ -23,8 +25,8 @@ impl Redis {
         upload: Option<&str>,
         arguments: Vec<Value>,
     ) -> Result<T, StoreError> {
-        let parts =
-            ["state", "live", "recent"].map(|part| self.link.keys.filter(&filter.name, part));
+        let parts = ["state", "live", "recent", "earlier"]
+            .map(|part| self.link.keys.filter(&filter.name, part));
         let keys: Vec<_> = parts.iter().map(String::as_str).chain(upload).collect();
         let shape = format!("{FORMAT} {} {}", filter.bytes, filter.hashes);
         self.link
@@ -44,7 +46,8 @@ impl FilterStore for Redis {
     }
 
     fn insert<'a>(&'a self, filter: &'a FilterShape, bits: &'a [u32]) -> StoreFuture<'a, ()> {
-        Box::pin(self.on_filter(&script::INSERT, filter, None, values(bits)))
+        let arguments = [vec![hex(Digest::unique())], values(bits)].concat();
+        Box::pin(self.on_filter(&script::INSERT, filter, None, arguments))
     }
 
     fn unload<'a>(&'a self, filter: &'a FilterShape) -> StoreFuture<'a, ()> {
@@ -76,7 +79,12 @@ impl FilterStore for Redis {
             }
             // Any number that Lua holds exactly, and that no earlier rebuild is likely to have had.
             let generation = fastrand::i64(1..1 << 48);
-            let arguments = vec![stamp.into(), (bitmap.len() as i64).into(), generation.into()];
+            let arguments = vec![
+                stamp.into(),
+                (bitmap.len() as i64).into(),
+                generation.into(),
+                (INSERT_GRACE.as_micros() as i64).into(),
+            ];
             let finished: bool =
                 self.on_filter(&script::FINISH_REBUILD, filter, Some(&upload), arguments).await?;
             finished.then_some(()).ok_or_else(lost)

@@ -25,11 +25,16 @@ impl LimitStore for Redis {
                 charge.cost.into(),
                 nanos(charge.max_wait),
             ];
-            let (key, deadline) = (self.link.keys.bucket(limiter, key), self.link.deadline());
-            let (wait, debt) = self
-                .link
-                .run(&script::CHARGE, &[&key], arguments.map(Value::Integer), deadline)
-                .await?;
+            let arguments =
+                arguments.into_iter().chain(charge.window.map(nanos)).map(Value::Integer);
+            let (script, key) = match charge.window {
+                None => (&script::CHARGE, self.link.keys.bucket(limiter, key)),
+                Some(_) => {
+                    (&script::CHARGE_WINDOW, self.link.keys.bucket(limiter, key) + ":window")
+                }
+            };
+            let (wait, debt) =
+                self.link.run(script, &[&key], arguments, self.link.deadline()).await?;
             Ok(Charged { wait: Duration::from_nanos(wait), debt: Duration::from_nanos(debt) })
         })
     }

@@ -15,13 +15,12 @@ use parking_lot::{Mutex, RwLock};
 use seawall_core::{
     ConfigError,
     breaker::{Breaker, BreakerHandle, State},
-    bulkhead::{Bulkhead, BulkheadHandle},
     protocol::Outcome,
     store::StoreError,
     time::after,
 };
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{Instant, timeout_at},
 };
 
@@ -37,8 +36,12 @@ pub(crate) struct Link {
     pub(crate) give_up: Notify,
     client: RwLock<Option<Client>>,
     deadline: Duration,
-    in_flight: BulkheadHandle,
+    in_flight: Semaphore,
     breaker: BreakerHandle,
+    replies: AtomicU64,
+    /// Set when a whole deadline passes with no reply to anything, so that a request that meets
+    /// several shared layers does not wait for each.
+    silent_until: RwLock<Option<Instant>>,
     errors: AtomicU64,
     next_warning: Mutex<Instant>,
 }
@@ -56,7 +59,9 @@ impl Link {
             give_up: Notify::new(),
             client: RwLock::new(None),
             deadline,
-            in_flight: Bulkhead::max_concurrent(max_in_flight).name("redis").build()?.handle(),
+            in_flight: Semaphore::new(max_in_flight.min(Semaphore::MAX_PERMITS)),
+            replies: AtomicU64::new(0),
+            silent_until: RwLock::new(None),
             breaker: breaker.open_for(OPEN_FOR).max_open_for(OPEN_FOR * 2).build()?.handle(),
             errors: AtomicU64::new(0),
             next_warning: Mutex::new(Instant::now()),
@@ -73,6 +78,7 @@ impl Link {
 
     pub(crate) fn set_client(&self, client: Option<Client>) {
         *self.client.write() = client;
+        *self.silent_until.write() = None;
         self.breaker.reset();
     }
 
@@ -106,13 +112,22 @@ impl Link {
         words: Vec<Value>,
         deadline: Instant,
     ) -> Result<Value, StoreError> {
+        let (_permit, had_to_wait) = match self.in_flight.try_acquire() {
+            Ok(permit) => (permit, false),
+            Err(_) => {
+                let permit =
+                    timeout_at(deadline, self.in_flight.acquire()).await.ok().and_then(Result::ok);
+                (permit.ok_or_else(|| StoreError::new("too many commands in flight"))?, true)
+            }
+        };
         let client =
             self.client.read().clone().ok_or_else(|| StoreError::new("not connected to Redis"))?;
-        let _permit = self
-            .in_flight
-            .try_acquire()
-            .map_err(|_| StoreError::new("too many commands in flight"))?;
-        let ticket = self.breaker.try_acquire().map_err(|_| StoreError::new("Redis is failing"))?;
+        let is_silent = self.silent_until.read().is_some_and(|until| Instant::now() < until);
+        let ticket = (!is_silent).then(|| self.breaker.try_acquire().ok()).flatten();
+        let (ticket, replies) = (
+            ticket.ok_or_else(|| StoreError::new("Redis is failing"))?,
+            self.replies.load(Relaxed),
+        );
 
         let command = |name| CustomCommand::new_static(name, ClusterHash::Custom(slot), false);
         let evaluate = async {
@@ -138,7 +153,17 @@ impl Link {
                     | ErrorKind::Routing
             )
         });
-        ticket.record(if is_unreachable { Outcome::Failure } else { Outcome::Success });
+        ticket.record(match (is_unreachable, had_to_wait) {
+            (false, _) => Outcome::Success,
+            // It spent part of its time in our own queue.
+            (true, true) => Outcome::Neutral,
+            (true, false) => Outcome::Failure,
+        });
+        if !is_unreachable {
+            self.replies.fetch_add(1, Relaxed);
+        } else if !had_to_wait && self.replies.load(Relaxed) == replies {
+            *self.silent_until.write() = Some(Instant::now() + self.deadline.min(OPEN_FOR));
+        }
         // Only a new connection finds a new primary. In a cluster the heartbeat reaches one node.
         let is_demoted = result.as_ref().is_err_and(|error| error.details().contains("READONLY"));
         if is_demoted

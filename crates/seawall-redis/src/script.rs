@@ -28,10 +28,11 @@ scripts! {
     VALIDATE = "validate";
     INVALIDATE_TAG = "clock" "invalidate_tag";
     CHARGE = "clock" "charge";
+    CHARGE_WINDOW = "clock" "charge_window";
     LOOK_UP = "filter" "look_up";
     INSERT = "filter" "insert";
-    UNLOAD = "filter" "unload";
+    UNLOAD = "unload";
     BEGIN_REBUILD = "filter" "begin_rebuild";
     UPLOAD = "upload";
-    FINISH_REBUILD = "filter" "finish_rebuild";
+    FINISH_REBUILD = "clock" "filter" "finish_rebuild";
 }

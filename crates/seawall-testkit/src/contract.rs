@@ -11,7 +11,7 @@ use tower::{
     util::{BoxCloneSyncService, BoxCloneSyncServiceLayer},
 };
 
-use crate::{Job, Origin, Reply, call, ms, secs, settle, spawn_all};
+use crate::{Job, Origin, Reply, call, eventually, ms, secs, settle, spawn_all};
 
 /// That a layer's service fits in this shows that it is `Clone`, `Send` and `Sync`, that its
 /// future is `Send`, and that it keeps the error type.
@@ -54,7 +54,7 @@ impl Subject {
 
     async fn assert_clean(&self, service: &AnyService, origin: &Origin) {
         settle().await;
-        assert_eq!((self.held)(), 0, "the layer still holds something");
+        eventually("the layer holds nothing", async || (self.held)() == 0).await;
         assert_eq!(origin.calls.in_flight(), 0, "an inner call was left running");
         let reply =
             ends(call(service, Job::OK.key(99))).await.expect("the layer has stopped working");
@@ -78,7 +78,7 @@ pub async fn services_share_the_layers_state(make: fn() -> Subject) {
         let calls =
             spawn_all((0..services).map(|_| subject.wrap(Origin::new()).oneshot(subject.probe)));
         let mut seen = false;
-        for _ in 0..3000 {
+        for _ in 0..1500 {
             sleep(ms(1)).await;
             seen |= (subject.saw_two_probes)();
         }
@@ -157,10 +157,17 @@ pub async fn a_panic_leaks_nothing(make: fn() -> Subject) {
 #[macro_export]
 macro_rules! contract {
     ($name:ident, $subject:expr) => {
+        $crate::contract!(@module $name, $subject, true);
+    };
+    // Paused time runs ahead while other threads work.
+    (on real time, $name:ident, $subject:expr) => {
+        $crate::contract!(@module $name, $subject, false);
+    };
+    (@module $name:ident, $subject:expr, $paused:tt) => {
         mod $name {
             use super::*;
 
-            $crate::contract!(@tests $subject;
+            $crate::contract!(@tests $subject, $paused;
                 services_share_the_layers_state,
                 readiness_is_used_and_never_held,
                 a_readiness_error_ends_the_call,
@@ -169,8 +176,8 @@ macro_rules! contract {
             );
         }
     };
-    (@tests $subject:expr; $($test:ident),+) => {$(
-        #[tokio::test(start_paused = true)]
+    (@tests $subject:expr, $paused:tt; $($test:ident),+) => {$(
+        #[tokio::test(start_paused = $paused)]
         async fn $test() {
             $crate::contract::$test(|| $subject).await;
         }

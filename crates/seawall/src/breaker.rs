@@ -41,7 +41,8 @@
 //! A call that its caller drops, or that passes the caller's own deadline, does not count, so no
 //! client can open the circuit for others. The exception is a call that had been waiting for
 //! `slow_call`, and longer than recent successes took, while no other call succeeded. That is
-//! what a hung service behind an outer timeout looks like.
+//! what a hung service behind another library's timeout looks like. One that a seawall timeout
+//! drops is a failure.
 //!
 //! A probe whose response has a good head and an endless body succeeds at `probe_deadline`.
 //!

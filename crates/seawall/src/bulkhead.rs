@@ -29,7 +29,15 @@
 //! | `reader_idle` | 30 s |
 //! | `max_keys` | 10,000 |
 //!
+//! [`Bulkhead::adaptive`] finds the limit by itself. It grows while it is being reached and latency
+//! is flat, and settles where the time to a response's head is half as much again as without a queue.
+//! Under lasting overload it halves for a moment now and then, to measure that again. It suits calls
+//! of one kind: key it, or use one for each route, where quick and slow calls mix.
+//! [`priority_by`](BulkheadBuilder::priority_by) sheds the calls that matter least first.
+//!
 //! A stream that waits for the service keeps its permit however long it is quiet. One whose caller
 //! has stopped reading loses it after `reader_idle`.
 
-pub use seawall_core::bulkhead::{Bulkhead, BulkheadBuilder, BulkheadHandle, Permit, Release};
+pub use seawall_core::bulkhead::{
+    Bulkhead, BulkheadBuilder, BulkheadHandle, Permit, Priority, Release,
+};

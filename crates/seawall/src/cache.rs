@@ -3,19 +3,32 @@
 //! ```
 //! use std::{io, time::Duration};
 //!
-//! use seawall::prelude::*;
+//! use seawall::{cache::Cacheable, prelude::*};
+//!
+//! #[derive(Clone)]
+//! struct User {
+//!     name: String,
+//! }
+//!
+//! // The cache is bounded in bytes, so a value says how many it owns.
+//! impl Cacheable for User {
+//!     fn heap_size(&self) -> usize {
+//!         self.name.heap_size()
+//!     }
+//! }
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
-//! let names = Cache::builder().default_ttl(Duration::from_secs(30)).build()?;
+//! let users = Cache::builder().default_ttl(Duration::from_secs(30)).build()?;
 //!
 //! for _ in 0..2 {
-//!     let name = names.get_or_load(7, async || io::Result::Ok("Ada".to_owned())).await?;
-//!     assert_eq!(*name, "Ada");
+//!     // `None` would be remembered too, for a shorter time.
+//!     let load = async || io::Result::Ok(Some(User { name: "Ada".into() }));
+//!     assert!(users.get_or_load(7, load).await?.is_some());
 //! }
-//! assert_eq!(names.stats().hit_rate(), 0.5);
+//! assert_eq!(users.stats().hit_rate(), 0.5);
 //!
-//! names.invalidate(7).await?;
+//! users.invalidate(7).await?;
 //! # Ok(()) }
 //! ```
 //!

@@ -23,7 +23,7 @@
 //!
 //! | Setting | Default |
 //! |---|---|
-//! | `error_rate` | 1% of absent keys are admitted, at 1.2 bytes a key for each of two bitmaps |
+//! | `error_rate` | 1% of absent keys are admitted, at 1.2 bytes a key for each of three bitmaps |
 //! | `shared` | no: each instance has its own filter, and must be given every insert |
 //!
 //! A filter never refuses a key that it was given. Whenever it cannot be sure of that, it admits

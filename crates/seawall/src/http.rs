@@ -35,6 +35,8 @@
 //! | `UploadStalled` | 408 | CANCELLED | neutral |
 //! | `KnownAbsent` | 404 | NOT_FOUND | neutral |
 //! | `Denied` | 403 | PERMISSION_DENIED | neutral |
+//! | `NoEndpoint` | 503 | UNAVAILABLE | failure |
+//! | `Unreachable` | 502 | UNAVAILABLE | failure |
 //! | `SharedCallFailed` | 502 | UNAVAILABLE | neutral |
 //!
 //! A body that is cut short ends with an error, or for gRPC with that status in its trailers.

@@ -10,6 +10,10 @@
 //! | Many callers ask the same thing at once | [`coalesce`] |
 //! | Callers ask the same thing again and again | [`cache`] |
 //! | Callers ask for things that do not exist | [`filter`] |
+//! | Calls fail now and then | [`retry`] |
+//! | A few calls are far slower than the rest | [`hedge`] |
+//! | There are several replicas to call | [`balance`] |
+//! | A handler blocks, or works the CPU hard | [`pool`] |
 //! | Several of these | [`stack`] |
 //!
 //! Every layer is made in the same way. A constructor gives a builder, `build()` checks the
@@ -46,6 +50,7 @@
 //! |---|---|
 //! | `axum` | axum's request body, peer address, route and original URI |
 //! | `tonic` | tonic's request body and peer address |
+//! | `client` | A [balancer](balance) over base URLs and DNS names, through hyper |
 //! | `serde` | Typed values in a shared [`store`] |
 //! | `redis` | Redis as that store, for caches, rate limiters and key filters |
 //! | `redis-tls` | `rediss://` URLs, through rustls |
@@ -53,17 +58,21 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
 pub mod cache;
 pub mod coalesce;
 pub mod fallback;
 pub mod filter;
+pub mod hedge;
 pub mod http;
 pub mod key;
 pub mod limit;
+pub mod pool;
 #[cfg(feature = "redis")]
 pub mod redis;
+pub mod retry;
 pub mod stack;
 pub mod store;
 pub mod timeout;
@@ -75,13 +84,17 @@ pub use seawall_core::{
 
 #[doc(no_inline)]
 pub use self::{
+    balance::Balancer,
     breaker::Breaker,
     bulkhead::Bulkhead,
     cache::{Cache, HttpCache},
     coalesce::{Coalesce, HttpCoalesce},
     fallback::Fallback,
     filter::KeyFilter,
+    hedge::Hedge,
     limit::RateLimit,
+    pool::IsolatedPool,
+    retry::Retry,
     stack::Stack,
     timeout::{Deadline, Timeout},
 };
@@ -97,10 +110,12 @@ pub mod prelude {
     #[cfg(feature = "redis")]
     #[doc(no_inline)]
     pub use crate::Redis;
+    #[cfg(feature = "client")]
+    pub use crate::balance::{UpstreamBalancerExt as _, UpstreamBuilderExt as _};
     #[doc(no_inline)]
     pub use crate::{
-        Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, HttpCache, HttpCoalesce,
-        KeyFilter, RateLimit, Stack, Timeout,
+        Balancer, Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, Hedge, HttpCache,
+        HttpCoalesce, IsolatedPool, KeyFilter, RateLimit, Retry, Stack, Timeout,
         cache::HttpCacheExt as _,
         http::{HttpExt as _, SharingExt as _},
         key::{HttpKeyExt as _, KeyedExt as _},

@@ -21,12 +21,18 @@
 //! (`.leaky_bucket(queue)`) has no burst: calls leave evenly spaced, and those that find the queue
 //! full are refused.
 //!
+//! A **sliding window** (`.sliding_window()`) never admits more than the count in any one period. A
+//! **warm-up** (`.warm_up(period)`) spaces calls like a leaky bucket, but starts slower, as Guava's
+//! `SmoothWarmingUp` does. Any shape can give each key [its own rate](RateLimitBuilder::plan_by), or
+//! run in [shadow](RateLimitBuilder::shadow) to show what it would refuse.
+//!
 //! | Setting | Default |
 //! |---|---|
 //! | `burst` | the count for one period |
 //! | `cost` | 1 |
-//! | `queue` | none; 1,024 if only `max_wait` is set |
-//! | `max_wait` | 1 s; for a leaky bucket, also the time that its full queue takes to drain |
+//! | `queue` | none; 1,024 for a warm-up, or if only `max_wait` is set |
+//! | `max_wait` | 1 s, plus a warm-up's period or the time that a leaky bucket's queue takes to drain |
+//! | `cold_factor` | 3 |
 //! | `quota_headers` | off |
 //! | `max_keys` | 100,000 |
 //! | `shared` | no: each instance has its own buckets |
@@ -37,9 +43,9 @@
 //! behind it, so that rates above 1,000 a second are reached.
 //!
 //! A [shared](RateLimitBuilder::shared) limiter gives each waiter its turn in the store when it
-//! arrives, so there the turn of one that leaves goes unused.
+//! arrives, so there a waiter that leaves does not make room: its turn goes unused.
 //!
 //! Every refusal has `Retry-After`, rounded up to at least 1. `quota_headers` adds `RateLimit` and
 //! `RateLimit-Policy` as in draft-ietf-httpapi-ratelimit-headers-11.
 
-pub use seawall_core::limit::{RateLimit, RateLimitBuilder, RateLimitHandle, WithoutStore};
+pub use seawall_core::limit::{Plan, RateLimit, RateLimitBuilder, RateLimitHandle, WithoutStore};

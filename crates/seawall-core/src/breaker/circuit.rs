@@ -83,6 +83,12 @@ impl Circuit {
     }
 
     #[inline]
+    pub(super) fn would_admit(&self) -> bool {
+        self.summary.load(Acquire) & PASSING != 0
+            || self.update(|engine| engine.would_admit(Instant::now()))
+    }
+
+    #[inline]
     pub(super) fn record(&self, entry: Entry, sample: Option<Sample>) {
         let changes_nothing = match (entry, sample) {
             (Entry::Probe { .. }, _) => false,

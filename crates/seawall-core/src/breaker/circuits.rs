@@ -36,7 +36,9 @@ impl Circuits {
 
     #[inline]
     pub(super) fn with<T>(&self, key: Option<KeyId>, action: impl FnOnce(&Arc<Circuit>) -> T) -> T {
-        let Some(id) = key else { return action(self.shared()) };
+        if key.is_none() {
+            return action(self.shared());
+        }
         let now = Instant::now();
         let create = || {
             let circuit = Circuit::new(self.shared().settings.clone(), key, self.events.clone());
@@ -46,7 +48,7 @@ impl Circuits {
             });
             circuit
         };
-        self.table.with(id, now, |circuit| circuit.claim(self.usual(), now), create, action)
+        self.table.with(key, || now, |circuit| circuit.claim(self.usual(), now), create, action)
     }
 
     /// The state of a key, or with `None` that of the circuit least open to calls.

@@ -159,14 +159,12 @@ impl Engine {
     }
 
     pub(super) fn admit(&mut self, now: Instant) -> Result<Entry, Rejection> {
-        self.advance(now);
+        let has_room = self.would_admit(now);
         let retry_after = match &mut self.phase {
             Phase::Closed { .. } | Phase::ForcedClosed => {
                 return Ok(Entry::Ordinary { spell: self.spell });
             }
-            Phase::HalfOpen { out, succeeded }
-                if out.len() as u32 + *succeeded < self.settings.probes =>
-            {
+            Phase::HalfOpen { out, .. } if has_room => {
                 self.probes_sent += 1;
                 let (id, deadline) = (self.probes_sent, after(now, self.settings.probe_deadline));
                 out.push(Probe { id, deadline, progress: Progress::Unused });
@@ -177,6 +175,16 @@ impl Engine {
             Phase::ForcedOpen => self.settings.open_for,
         };
         Err(Rejection::CircuitOpen { retry_after })
+    }
+
+    pub(super) fn would_admit(&mut self, now: Instant) -> bool {
+        self.advance(now);
+        match &self.phase {
+            Phase::HalfOpen { out, succeeded } => {
+                out.len() as u32 + *succeeded < self.settings.probes
+            }
+            _ => self.state() <= State::Closed,
+        }
     }
 
     /// Whether an admitted call's result would still count.

@@ -56,6 +56,11 @@ impl BreakerHandle {
         self.circuits.keys()
     }
 
+    #[inline]
+    pub(crate) fn would_admit(&self) -> bool {
+        self.circuits.with(self.key, |circuit| circuit.would_admit())
+    }
+
     /// Asks to make a call that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Ticket, Rejection> {
         let mut ticket = self.circuits.with(self.key, Circuit::admit)?;

@@ -8,6 +8,7 @@ use super::{circuit::Circuit, engine::Entry, window::Sample};
 use crate::{
     gate::Pass,
     protocol::{Call, Guard, Outcome, Upload, UploadPhase, Watch},
+    timeout::Deadline,
 };
 
 /// A call that a breaker has admitted. Dropping it unrecorded means that the caller gave up.
@@ -94,9 +95,10 @@ impl Ticket {
             (Outcome::Success, _) => false,
             _ if caller_broke_off() => return None,
             (Outcome::Failure, _) => true,
-            // An outer timeout looks just like an impatient caller, except that nothing succeeds.
+            // Another library's timeout looks just like an impatient caller, except that nothing succeeds.
             (Outcome::Abandoned, Stage::Started(start))
-                if self.circuit.looks_hung(start, self.waited(start)) =>
+                if self.circuit.looks_hung(start, self.waited(start))
+                    || Deadline::was_missed_after(self.waited(start)) =>
             {
                 true
             }

@@ -1,11 +1,11 @@
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::{Bulkhead, Compartments};
+use super::{Bulkhead, Compartments, adaptive::Range, compartment::Compartment};
 use crate::{
     ConfigError,
     config::Check,
     gate::{Door, Queue, keyed_builder},
-    key::{Global, Reader},
+    key::{Global, Keyed, PerRequest, Reader, Reads},
 };
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
@@ -19,10 +19,33 @@ pub enum Release {
     AtHead,
 }
 
+/// Which calls a bulkhead sheds first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Admitted while under 60% of the limit is in use. It never queues.
+    Low,
+    /// Admitted while under 85% of the limit is in use.
+    Normal,
+    /// Admitted up to the limit, ahead of any queue.
+    High,
+}
+
+impl Priority {
+    pub(super) fn share_of(self, limit: usize) -> usize {
+        let percent = match self {
+            Self::Low => 60,
+            Self::Normal => 85,
+            Self::High => return limit,
+        };
+        (limit.saturating_mul(percent) / 100).max(1)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
     pub(super) max_concurrent: usize,
+    pub(super) adaptive: Option<Range>,
     pub(super) max_total: Option<usize>,
     queue: Option<usize>,
     max_wait: Option<Duration>,
@@ -32,6 +55,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub(super) fn compartment(&self) -> Arc<Compartment> {
+        Compartment::new(self.max_concurrent, self.adaptive, self)
+    }
+
     pub(super) fn queue(&self) -> Option<Queue> {
         let length = self.queue.or(self.max_wait.map(|_| self.max_concurrent))?;
         let max_wait = self.max_wait.unwrap_or(DEFAULT_MAX_WAIT);
@@ -52,6 +79,7 @@ impl BulkheadBuilder {
         let settings = Settings {
             name: "bulkhead".into(),
             max_concurrent,
+            adaptive: None,
             max_total: None,
             queue: None,
             max_wait: None,
@@ -88,6 +116,24 @@ impl<K: Reader> BulkheadBuilder<K> {
         self
     }
 
+    /// Lets the limit move within this range, to wherever latency starts to rise. The number that
+    /// the builder began with is where it starts.
+    pub fn adapt_within(mut self, range: RangeInclusive<usize>) -> Self {
+        self.settings.adaptive = Some(Range { min: *range.start(), max: *range.end() });
+        self
+    }
+
+    /// Keeps part of the limit for the calls that matter more.
+    pub fn priority_by<T>(
+        self,
+        priority: impl Fn(&T) -> Priority + Send + Sync + 'static,
+    ) -> BulkheadBuilder<PerRequest<T>>
+    where
+        K: Reads<T>,
+    {
+        self.reading(|reader| reader.priority = Some(Arc::new(priority)))
+    }
+
     /// When a permit is given back.
     pub fn release(mut self, when: Release) -> Self {
         self.settings.release = when;
@@ -109,10 +155,15 @@ impl<K: Reader> BulkheadBuilder<K> {
     }
 
     /// Checks the settings and makes the layer's state.
-    pub fn build(self) -> Result<Bulkhead<K>, ConfigError> {
+    pub fn build(mut self) -> Result<Bulkhead<K>, ConfigError> {
+        if let Some(Range { min, max }) = self.settings.adaptive {
+            self.settings.max_concurrent = self.settings.max_concurrent.max(min).min(max);
+        }
         let settings = &self.settings;
         let check = Check::layer(&settings.name)?;
         check.earlier(self.reader.fault())?;
+        let is_range = settings.adaptive.is_none_or(|range| (1..=range.max).contains(&range.min));
+        check.that("adapt_within", is_range, "must start at 1 or more, and not be empty")?;
         check.positive("max_concurrent", Some(settings.max_concurrent))?;
         let roomy = settings.max_total.is_none_or(|total| total >= settings.max_concurrent);
         check.that("max_total", roomy, "must be at least `max_concurrent`")?;

@@ -15,12 +15,17 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Release, builder::Settings};
-use crate::{gate::Line, time::after};
+use super::{
+    Priority, Release,
+    adaptive::{Controller, Range},
+    builder::Settings,
+};
+use crate::{gate::Line, key::Claim, protocol::Outcome, time::after};
 
 #[derive(Debug)]
 pub(super) struct Compartment {
-    limit: usize,
+    limit: AtomicUsize,
+    controller: Option<Mutex<Controller>>,
     in_flight: AtomicUsize,
     pub(super) line: Arc<Line>,
     freed: Notify,
@@ -29,8 +34,8 @@ pub(super) struct Compartment {
     parked: Mutex<Parked>,
 }
 
-/// The seats whose bodies are between reads. A body that is never
-/// polled cannot run a timer, so whoever needs such a seat takes it once its time is up.
+/// The seats whose bodies are between reads. A body that is never polled cannot run a timer, so
+/// whoever needs such a seat takes it once its time is up.
 #[derive(Debug, Default)]
 struct Parked {
     /// When each seat is forfeit. Numbers and times rise together.
@@ -39,9 +44,10 @@ struct Parked {
 }
 
 impl Compartment {
-    pub(super) fn new(limit: usize, settings: &Settings) -> Arc<Self> {
+    pub(super) fn new(limit: usize, adaptive: Option<Range>, settings: &Settings) -> Arc<Self> {
         Arc::new(Self {
-            limit,
+            limit: AtomicUsize::new(limit),
+            controller: adaptive.map(|range| Mutex::new(Controller::new(range, limit))),
             in_flight: AtomicUsize::new(0),
             line: Arc::default(),
             freed: Notify::new(),
@@ -56,15 +62,45 @@ impl Compartment {
         self.in_flight.load(SeqCst)
     }
 
-    /// Takes a seat if one is free and nobody waits for it.
+    pub(super) fn limit(&self) -> usize {
+        self.limit.load(SeqCst)
+    }
+
+    /// Calls beyond a lower limit go on, and none is admitted until enough have ended.
+    pub(super) fn retune(&self, limit: usize, adaptive: Option<Range>) {
+        match (&self.controller, adaptive) {
+            (Some(controller), Some(range)) => {
+                let mut controller = controller.lock();
+                controller.range = range;
+                self.set_limit(controller.limit());
+            }
+            _ => self.set_limit(limit),
+        }
+    }
+
+    /// An idle compartment is as good as new, unless it has learnt a limit.
+    pub(super) fn claim(self: &Arc<Self>) -> Claim {
+        match Claim::while_used(self) {
+            Claim::Lapsed if self.controller.is_some() => Claim::Weak { rank: 0 },
+            claim => claim,
+        }
+    }
+
+    /// Takes a seat if one is free and nobody of the same priority or higher waits for it.
     #[inline]
-    pub(super) fn try_seat(self: Arc<Self>) -> Result<Seat, Arc<Self>> {
-        if self.line.len() == 0 && self.take() { Ok(Seat::new(self)) } else { Err(self) }
+    pub(super) fn try_seat(self: Arc<Self>, priority: Option<Priority>) -> Result<Seat, Arc<Self>> {
+        if (self.line.len() == 0 || priority == Some(Priority::High)) && self.take(priority) {
+            return Ok(Seat::new(self));
+        }
+        if let Some(controller) = &self.controller {
+            controller.lock().turned_away();
+        }
+        Err(self)
     }
 
     /// Waits for a seat. Only the caller at the front of the line may.
-    pub(super) async fn next_seat(self: Arc<Self>) -> Seat {
-        while !self.take() {
+    pub(super) async fn next_seat(self: Arc<Self>, priority: Option<Priority>) -> Seat {
+        while !self.take(priority) {
             let now = Instant::now();
             let next_forfeit = self.parked.lock().until.values().next().copied();
             let look_again = next_forfeit.unwrap_or_else(|| after(now, self.reader_idle));
@@ -73,9 +109,16 @@ impl Compartment {
         Seat::new(self)
     }
 
+    fn set_limit(&self, limit: usize) {
+        if self.limit.swap(limit, SeqCst) < limit {
+            self.freed.notify_one();
+        }
+    }
+
     #[inline]
-    fn take(&self) -> bool {
-        let add = |count| (count < self.limit).then_some(count + 1);
+    fn take(&self, priority: Option<Priority>) -> bool {
+        let limit = priority.map_or(self.limit(), |priority| priority.share_of(self.limit()));
+        let add = |count| (count < limit).then_some(count + 1);
         let take = || self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
         take() || {
             self.reclaim(Instant::now());
@@ -108,12 +151,29 @@ impl Compartment {
 pub(super) struct Seat {
     pub(super) compartment: Arc<Compartment>,
     parked_as: Option<u64>,
+    /// For an adaptive limit, the call's window and start, until its answer has been timed.
+    timing: Option<(u32, Instant)>,
 }
 
 impl Seat {
     #[inline]
     fn new(compartment: Arc<Compartment>) -> Self {
-        Self { compartment, parked_as: None }
+        let timing = compartment.controller.as_ref().map(|controller| {
+            (controller.lock().admitted(compartment.in_flight.load(SeqCst)), Instant::now())
+        });
+        Self { compartment, parked_as: None, timing }
+    }
+
+    /// The head of the response has come, or never will.
+    #[inline]
+    pub(super) fn answered(&mut self, outcome: impl FnOnce() -> Outcome) {
+        if let (Some((window, start)), Some(controller)) =
+            (self.timing.take(), &self.compartment.controller)
+        {
+            let (outcome, mut controller) = (outcome(), controller.lock());
+            controller.ended(window, start.elapsed(), outcome);
+            self.compartment.set_limit(controller.limit());
+        }
     }
 
     /// Starts the time in which the caller must read on.
@@ -127,7 +187,7 @@ impl Seat {
 
     /// The caller reads on. False if the seat was forfeit and no other is free.
     pub(super) fn resume(&mut self) -> bool {
-        let seated = self.leave_parking() || self.compartment.take();
+        let seated = self.leave_parking() || self.compartment.take(None);
         if seated {
             self.parked_as = None;
         }
@@ -145,6 +205,7 @@ impl Seat {
 impl Drop for Seat {
     #[inline]
     fn drop(&mut self) {
+        self.answered(|| Outcome::Abandoned);
         if self.leave_parking() {
             self.compartment.give_back();
         }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 use super::{
-    Permit,
+    Permit, Priority,
     builder::Settings,
     compartment::{Compartment, Seat},
 };
 use crate::{
     Rejection,
     counter::Counter,
-    gate::{Admission, Gate, Place, Queue},
+    gate::{Admission, Gate, Place},
     key::{Facts, KeyId, KeyTable},
     time::after,
 };
@@ -20,8 +21,7 @@ use crate::{
 /// The state of a [`Bulkhead`](super::Bulkhead).
 #[derive(Debug)]
 pub struct Compartments {
-    settings: Settings,
-    queue: Option<Queue>,
+    settings: ArcSwap<Settings>,
     pub(super) by_key: KeyTable<Arc<Compartment>>,
     pub(super) total: Option<Arc<Compartment>>,
     pub(super) refused: Counter,
@@ -34,59 +34,83 @@ enum Request {
 }
 
 impl Request {
-    async fn seat(self, until: Instant) -> Option<Seat> {
+    async fn seat(self, priority: Option<Priority>, until: Instant) -> Option<Seat> {
         match self {
             Self::Seated(seat) => Some(seat),
-            Self::Queued(place, compartment) => place.wait(until, compartment.next_seat()).await,
+            Self::Queued(place, compartment) => {
+                place.wait(until, compartment.next_seat(priority)).await
+            }
         }
     }
 }
 
 impl Compartments {
     pub(super) fn new(settings: Settings) -> Self {
-        let shared = Compartment::new(settings.max_concurrent, &settings);
         Self {
-            queue: settings.queue(),
-            by_key: KeyTable::new(shared, settings.max_keys),
-            total: settings.max_total.map(|limit| Compartment::new(limit, &settings)),
+            by_key: KeyTable::new(settings.compartment(), settings.max_keys),
+            total: settings.max_total.map(|limit| Compartment::new(limit, None, &settings)),
             refused: Counter::default(),
-            settings,
+            settings: ArcSwap::from_pointee(settings),
         }
     }
 
+    pub(super) fn retune(&self, settings: Settings) {
+        let Settings { max_concurrent, adaptive, max_total, .. } = settings;
+        self.settings.store(Arc::new(settings));
+        self.by_key.visit(None, |compartment| compartment.retune(max_concurrent, adaptive));
+        if let Some((total, limit)) = self.total.as_ref().zip(max_total) {
+            total.retune(limit, None);
+        }
+    }
+
+    pub(super) fn limit(&self, key: Option<KeyId>) -> usize {
+        self.by_key
+            .peek(key, |compartment| compartment.limit())
+            .unwrap_or(self.settings.load().max_concurrent)
+    }
+
     pub(super) fn try_acquire(&self, key: Option<KeyId>) -> Result<Permit, Rejection> {
-        let own = self.compartment(key).try_seat().map_err(|_| self.refuse())?;
-        let in_total = self.total.clone().map(Compartment::try_seat).transpose();
+        let own = self.compartment(key).try_seat(None).map_err(|_| self.refuse())?;
+        let in_total = self.total.clone().map(|total| total.try_seat(None)).transpose();
         Ok(Permit::new(own, in_total.map_err(|_| self.refuse())?))
     }
 
     #[inline]
     fn compartment(&self, key: Option<KeyId>) -> Arc<Compartment> {
-        let create = || Compartment::new(self.settings.max_concurrent, &self.settings);
-        self.by_key.get_while_used(key, Instant::now, create)
+        let create = || self.settings.load().compartment();
+        self.by_key.with(key, Instant::now, Compartment::claim, create, Arc::clone)
     }
 
     #[inline]
-    fn ask(&self, compartment: Arc<Compartment>) -> Option<Request> {
-        match compartment.try_seat() {
+    fn ask(&self, compartment: Arc<Compartment>, priority: Option<Priority>) -> Option<Request> {
+        match compartment.try_seat(priority) {
             Ok(seat) => Some(Request::Seated(seat)),
-            Err(full) => Some(Request::Queued(full.line.join(self.queue?.length, 1)?, full)),
+            Err(_) if priority == Some(Priority::Low) => None,
+            Err(full) => Some(Request::Queued(
+                full.line.join(self.settings.load().queue()?.length, 1)?,
+                full,
+            )),
         }
     }
 
     /// `in_total` is present if the key's own seat was to be had at once.
-    fn wait(self: Arc<Self>, own: Request, in_total: Option<Request>) -> Admission<Permit> {
-        let until =
-            after(Instant::now(), self.queue.map(|queue| queue.max_wait).unwrap_or_default());
+    fn wait(
+        self: Arc<Self>,
+        own: Request,
+        in_total: Option<Request>,
+        priority: Option<Priority>,
+    ) -> Admission<Permit> {
+        let max_wait = self.settings.load().queue().map(|queue| queue.max_wait);
+        let until = after(Instant::now(), max_wait.unwrap_or_default());
         Admission::Later(Box::pin(async move {
             let seated = async {
-                let own = own.seat(until).await?;
+                let own = own.seat(priority, until).await?;
                 let in_total = match (in_total, &self.total) {
-                    (Some(asked), _) => Some(asked.seat(until).await?),
-                    (None, Some(total)) => Some(self.ask(total.clone())?.seat(until).await?),
-                    (None, None) => None,
+                    (Some(asked), _) => asked,
+                    (None, Some(total)) => self.ask(total.clone(), priority)?,
+                    (None, None) => return Some(Permit::new(own, None)),
                 };
-                Some(Permit::new(own, in_total))
+                Some(Permit::new(own, Some(in_total.seat(priority, until).await?)))
             };
             seated.await.ok_or_else(|| self.refuse().into())
         }))
@@ -94,7 +118,7 @@ impl Compartments {
 
     fn refuse(&self) -> Rejection {
         self.refused.increment();
-        tracing::debug!(layer = &*self.settings.name, "bulkhead full");
+        tracing::debug!(layer = &*self.settings.load().name, "bulkhead full");
         Rejection::Overloaded
     }
 }
@@ -104,18 +128,17 @@ impl Gate for Compartments {
 
     #[inline]
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Permit> {
-        let own = match this.ask(this.compartment(facts.key)) {
+        let priority = facts.priority;
+        let own = match this.ask(this.compartment(facts.key), priority) {
             Some(Request::Seated(own)) => own,
-            Some(queued) => return this.clone().wait(queued, None),
-            None => return Err(this.refuse()).into(),
+            Some(queued) => return this.clone().wait(queued, None, priority),
+            None => return Admission::Refused(this.refuse().into()),
         };
-        let Some(total) = &this.total else {
-            return Admission::Now(Permit::new(own, None));
-        };
-        match this.ask(total.clone()) {
+        let Some(total) = &this.total else { return Admission::Now(Permit::new(own, None)) };
+        match this.ask(total.clone(), priority) {
             Some(Request::Seated(seat)) => Admission::Now(Permit::new(own, Some(seat))),
-            Some(queued) => this.clone().wait(Request::Seated(own), Some(queued)),
-            None => Err(this.refuse()).into(),
+            Some(queued) => this.clone().wait(Request::Seated(own), Some(queued), priority),
+            None => Admission::Refused(this.refuse().into()),
         }
     }
 }

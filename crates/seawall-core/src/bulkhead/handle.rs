@@ -21,6 +21,11 @@ impl BulkheadHandle {
         Self { compartments: self.compartments.clone(), key: Some(KeyId::of(key)) }
     }
 
+    /// How many permits there are now, for one key if it is keyed.
+    pub fn limit(&self) -> usize {
+        self.compartments.limit(self.key)
+    }
+
     /// How many permits are out.
     pub fn in_flight(&self) -> usize {
         self.total().map_or_else(|| self.sum(Compartment::in_flight), Compartment::in_flight)

@@ -1,5 +1,6 @@
 //! The bulkhead: a limit on calls in flight.
 
+mod adaptive;
 mod builder;
 mod compartment;
 mod compartments;
@@ -11,15 +12,15 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::{
-    builder::{BulkheadBuilder, Release},
+    builder::{BulkheadBuilder, Priority, Release},
     compartments::Compartments,
     handle::BulkheadHandle,
     permit::Permit,
 };
 use crate::{
     config::into_layer,
-    gate::{Door, Gated, Station},
-    key::{Global, Reader, Reads},
+    gate::{Admission, Door, Gate, Gated, Station},
+    key::{Facts, Global, Reader, Reads},
     protocol::{Pattern, plain_layer},
 };
 
@@ -32,12 +33,21 @@ impl Bulkhead {
     pub fn max_concurrent(limit: usize) -> BulkheadBuilder {
         BulkheadBuilder::new(limit)
     }
+
+    /// A bulkhead that finds its limit from latency, between 1 and 1,000 and starting at 20.
+    pub fn adaptive() -> BulkheadBuilder {
+        Self::max_concurrent(20).adapt_within(1..=1000)
+    }
 }
 
 impl<K: Reader> Bulkhead<K> {
     /// A handle that reads this bulkhead and takes permits from it.
     pub fn handle(&self) -> BulkheadHandle {
         BulkheadHandle::new(self.0.gate.clone())
+    }
+
+    pub(crate) fn admit(&self) -> Admission<Permit> {
+        Compartments::enter(&self.0.gate, &Facts::USUAL)
     }
 
     #[doc(hidden)]

@@ -28,6 +28,11 @@ impl Permit {
         Self { own, in_total, nudge: None }
     }
 
+    /// Gives it back, and tells an adaptive bulkhead how the call went.
+    pub fn record(mut self, outcome: Outcome) {
+        self.own.answered(|| outcome);
+    }
+
     fn seats(&mut self) -> impl Iterator<Item = &mut Seat> {
         iter::once(&mut self.own).chain(&mut self.in_total)
     }
@@ -35,7 +40,8 @@ impl Permit {
 
 impl Pass for Permit {
     #[inline]
-    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
+    fn finish<Res, Err>(mut self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
+        self.own.answered(|| call.judge(result));
         if self.own.compartment.release == Release::AtBodyEnd {
             call.watch(result, self);
         }

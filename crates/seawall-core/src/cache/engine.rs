@@ -274,7 +274,13 @@ where
             Event::Invalidated(target) => engine.strike(target),
             Event::Deaf { since } => engine.registry.stop_hearing(since),
             Event::Listening => engine.registry.start_hearing(),
-            Event::Released { .. } => {}
+            // Its own `set` has struck the old value already, and may have stored the new one.
+            Event::Seized { resource, owner }
+                if !engine.shared.iter().any(|(tier, _)| tier.owns(owner)) =>
+            {
+                engine.strike(Target::Resource(resource));
+            }
+            Event::Seized { .. } | Event::Released { .. } => {}
         }
         if let Some((tier, _)) = &engine.shared {
             tier.hear(event);

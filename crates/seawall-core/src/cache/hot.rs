@@ -4,6 +4,7 @@ use std::{hash::Hash, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Notify, watch},
+    task::JoinSet,
     time::{Instant, sleep, timeout},
 };
 
@@ -61,8 +62,7 @@ where
     ) -> Result<HotKey, ConfigError> {
         let check = Check::layer(&self.name)?;
         check.positive("keep_warm", Some(every))?;
-        let in_runtime = tokio::runtime::Handle::try_current().is_ok();
-        check.that("keep_warm", in_runtime, "must be called inside a tokio runtime")?;
+        check.in_runtime("keep_warm")?;
 
         self.local.pin(&slot);
         let pinned = Pinned { engine: self.clone(), slot };
@@ -93,7 +93,7 @@ where
         loaded: watch::Sender<bool>,
     ) {
         let Self { engine, slot } = &self;
-        let due_in = |entry: &Entry<V>| {
+        let due_in = move |entry: &Entry<V>| {
             let now = Instant::now();
             every
                 .checked_sub(entry.since_load(now))
@@ -107,8 +107,10 @@ where
             {
                 load.schedule = Some(every);
                 let run = errand().run();
-                let load = load.in_background(run, |entry| due_in(entry).is_some());
-                let _ = timeout(engine.settings.refresh_timeout, load).await;
+                let load = load.in_background(run, move |entry| due_in(entry).is_some());
+                // In a task of its own, so that a panic is only a refresh that failed.
+                let mut task = JoinSet::from_iter([timeout(engine.settings.refresh_timeout, load)]);
+                task.join_next().await;
             }
 
             let entry = engine.local.pinned(slot);

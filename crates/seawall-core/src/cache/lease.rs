@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
     time::{Instant, sleep, timeout_at},
@@ -9,7 +10,10 @@ use tokio::{
 
 use super::{marks::Registry, tier::Tier};
 use crate::store::{Acquire, Acquired, End, Event, Lease, Place, StoreError, Target};
-use crate::{key::Digest, time::after};
+use crate::{
+    key::Digest,
+    time::{FOREVER, after},
+};
 
 /// How often a waiter looks at the store in case the event that should wake it is lost.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -19,6 +23,7 @@ pub(super) struct Tenancy {
     tier: Arc<Tier>,
     pub(super) place: Place,
     lease: Option<Lease>,
+    renewed: Mutex<Instant>,
 }
 
 /// What came of asking for a lease.
@@ -54,9 +59,17 @@ impl Tenancy {
 
     /// Made before the store is asked, for a request that is dropped or times out may yet be granted.
     fn pending(tier: &Arc<Tier>, place: &Place) -> (Self, Digest) {
-        let owner = Digest::unique();
+        let owner = tier.new_owner();
         let lease = Some(Lease { owner, stamp: String::new() });
-        (Self { tier: tier.clone(), place: place.clone(), lease }, owner)
+        (
+            Self {
+                tier: tier.clone(),
+                place: place.clone(),
+                lease,
+                renewed: Mutex::new(Instant::now()),
+            },
+            owner,
+        )
     }
 
     fn settle(mut self, acquired: Acquired) -> Bid {
@@ -71,22 +84,37 @@ impl Tenancy {
         }
     }
 
-    /// Renews the lease for as long as this future is polled.
-    pub(super) async fn keep(&self) -> Infallible {
-        let Self { tier, place, lease } = self;
-        while let Some(lease) = lease {
+    /// Renews the lease while this future is polled. A load that hangs loses it after `at_most`.
+    pub(super) async fn keep(&self, at_most: Duration) -> Infallible {
+        let (Self { tier, place, lease, renewed }, start) = (self, Instant::now());
+        while let Some(lease) = lease.as_ref().filter(|_| start.elapsed() < at_most) {
             sleep(tier.lease_time / 3).await;
-            if tier.counted(tier.store.renew(place, lease, tier.lease_time)).await == Ok(false) {
-                break;
+            let sent = Instant::now();
+            match tier.counted(tier.store.renew(place, lease, tier.lease_time)).await {
+                Ok(true) => *renewed.lock() = sent,
+                // It was in time, so the lease was taken away and did not lapse.
+                Ok(false) if !self.has_lapsed() => {
+                    *renewed.lock() = after(sent, FOREVER);
+                    break;
+                }
+                Ok(false) => break,
+                Err(_) => {}
             }
         }
         pending().await
     }
 
+    /// Whether it may have expired for want of renewal.
+    pub(super) fn has_lapsed(&self) -> bool {
+        self.renewed.lock().elapsed() >= self.tier.lease_time
+    }
+
     /// False if the load was outdated by an invalidation, or by another that took the lease over.
     pub(super) async fn release(mut self, end: End) -> Result<bool, StoreError> {
-        let Some(lease) = self.lease.take() else { return Ok(false) };
-        self.tier.counted(self.tier.store.release(&self.place, &lease, end)).await
+        let Some(lease) = &self.lease else { return Ok(false) };
+        let accepted = self.tier.counted(self.tier.store.release(&self.place, lease, end)).await?;
+        self.lease = None;
+        Ok(accepted)
     }
 }
 

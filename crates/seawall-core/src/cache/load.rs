@@ -98,7 +98,7 @@ where
         tokio::select! {
             biased;
             done = work => done,
-            never = tenancy.keep() => match never {},
+            never = tenancy.keep(self.engine.settings.waiting.max_wait) => match never {},
         }
     }
 
@@ -127,12 +127,15 @@ where
         let tags: Vec<_> =
             terms.iter().flat_map(|terms| &terms.tags).map(|tag| tag_digest(tag)).collect();
 
-        let mut accepted = Ok(true);
+        let (mut accepted, mut lease_lapsed) = (Ok(true), false);
         if let Some(tenancy) = self.tenancy.take() {
             let record = lifetime.and_then(|lifetime| self.record(&value, kind, lifetime, &tags));
-            accepted = tenancy.release(record.map_or(End::Empty, End::Write)).await;
+            let otherwise = if terms.is_some() { End::Delete } else { End::Empty };
+            lease_lapsed = tenancy.has_lapsed() || self.marks.deaf_since().is_some();
+            accepted = tenancy.release(record.map_or(otherwise, End::Write)).await;
         }
-        let fenced = accepted == Ok(false);
+        // A lease that ran out, or that Redis lost, is no sign of an invalidation.
+        let fenced = accepted == Ok(false) && !lease_lapsed;
 
         let marks = engine.registry.tag(&self.marks, &tags);
         let ages = (lifetime.unwrap_or_default(), Duration::ZERO);

@@ -70,20 +70,16 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
             let weight = heap.saturating_add(fixed + entry.marks.count() * Marks::MARK_SIZE) as u64;
             tier.insert(slot.clone(), (entry.clone(), weight));
             other.remove(slot);
-            if self.pinned.read().contains_key(slot)
-                && let Some(pin) = self.pinned.write().get_mut(slot)
-            {
-                pin.entry = Some(entry.clone());
-            }
+            self.repin(slot, Some(entry));
             return weight <= tier.shard_capacity();
         }
         true
     }
 
-    /// Frees the memory of an entry. It is its marks that keep it from being served.
     pub(super) fn remove(&self, slot: &Slot<K>) {
         self.found.remove(slot);
         self.negative.remove(slot);
+        self.repin(slot, None);
     }
 
     pub(super) fn clear(&self) {
@@ -103,6 +99,14 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
     pub(super) fn pin(&self, slot: &Slot<K>) {
         let entry = self.get(slot);
         self.pinned.write().entry(slot.clone()).or_insert(Pin { holders: 0, entry }).holders += 1;
+    }
+
+    fn repin(&self, slot: &Slot<K>, entry: Option<&Arc<Entry<V>>>) {
+        if self.pinned.read().contains_key(slot)
+            && let Some(pin) = self.pinned.write().get_mut(slot)
+        {
+            pin.entry = entry.cloned();
+        }
     }
 
     pub(super) fn unpin(&self, slot: &Slot<K>) {

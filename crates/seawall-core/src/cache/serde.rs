@@ -62,6 +62,7 @@ fn byte_counts(bytes: &[u8]) -> [usize; 256] {
 
 /// `Option<User>` for `core::option::Option<app::User>`, so that moving a type changes nothing.
 fn without_paths(name: &str) -> String {
-    let ends_path = |letter: char| !(letter.is_alphanumeric() || matches!(letter, '_' | ':' | '{' | '}'));
+    let ends_path =
+        |letter: char| !(letter.is_alphanumeric() || matches!(letter, '_' | ':' | '{' | '}'));
     name.split_inclusive(ends_path).filter_map(|path| path.rsplit("::").next()).collect()
 }

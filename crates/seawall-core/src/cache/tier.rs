@@ -7,7 +7,7 @@ use tokio::sync::broadcast;
 use super::{marks::Registry, settings::Settings};
 use crate::{
     counter::Counter,
-    store::{Backlog, CacheStore, Event, StoreError, StoreFuture, Target},
+    store::{Backlog, CacheStore, Digest, Event, StoreError, StoreFuture, Target},
     task::Alive,
     time::FOREVER,
 };
@@ -23,6 +23,8 @@ pub(super) struct Tier {
     pub(super) errors: Counter,
     pub(super) owner: Alive,
     backlog: Arc<Backlog>,
+    /// The first half of the name of every lease that this cache takes.
+    id: Digest,
 }
 
 impl Tier {
@@ -47,7 +49,18 @@ impl Tier {
             errors,
             owner,
             backlog,
+            id: Digest::unique(),
         })
+    }
+
+    pub(super) fn new_owner(&self) -> Digest {
+        let mut owner = Digest::unique();
+        owner.0[..8].copy_from_slice(&self.id.0[..8]);
+        owner
+    }
+
+    pub(super) fn owns(&self, owner: Digest) -> bool {
+        owner.0[..8] == self.id.0[..8]
     }
 
     pub(super) fn is_trusted(&self) -> bool {

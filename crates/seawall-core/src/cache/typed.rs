@@ -47,6 +47,9 @@ where
 
     /// A builder for types that are not [`Cacheable`]. The closure gives the bytes that a key and
     /// its value own on the heap.
+    ///
+    /// It cannot tell which values mean "not found": for an `Option`, add
+    /// [`not_found_if(Option::is_none)`](CacheBuilder::not_found_if).
     pub fn weighed_by(
         heap_size: impl Fn(&K, &V) -> usize + Send + Sync + 'static,
     ) -> CacheBuilder<K, V> {

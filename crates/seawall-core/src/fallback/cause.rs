@@ -42,6 +42,7 @@ impl Cause {
         match rejection {
             Rejection::TimedOut | Rejection::DeadlineExceeded => Some(Self::Timeout),
             Rejection::CircuitOpen { .. } => Some(Self::CircuitOpen),
+            Rejection::NoEndpoint | Rejection::Unreachable(_) => Some(Self::Error),
             Rejection::Overloaded => Some(Self::Overload),
             Rejection::SharedCallFailed(failure) => {
                 failure.rejection().map_or(Some(Self::Error), Self::of_rejection)

@@ -1,5 +1,7 @@
 //! Where a fallback's answer comes from.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tower::{Service, ServiceExt};
 
@@ -88,6 +90,6 @@ impl<Req, P: Resend<Req>, A> Source<Req, P> for Computed<Req, A> {
     }
 
     fn answer(&self, spare: &P::Spare, cause: Cause) -> Option<Reply<A>> {
-        Some(self.0(P::resend(spare)?, cause))
+        Some(self.0(P::resend(spare, Duration::ZERO)?, cause))
     }
 }

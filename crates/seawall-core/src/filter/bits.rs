@@ -1,6 +1,11 @@
 //! Which bits a key sets, and a bitmap to set them in.
 
-use crate::{key::Digest, store::FilterShape};
+use tokio::time::Instant;
+
+use crate::{
+    key::Digest,
+    store::{FilterShape, INSERT_GRACE},
+};
 
 /// Double hashing: the `i`th bit is `first + i × step`. It is part of the stored format.
 pub(super) fn positions(shape: &FilterShape, key: Digest) -> impl Iterator<Item = u32> + use<> {
@@ -30,5 +35,29 @@ impl Bitmap {
 
     pub(super) fn merge(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
+    }
+}
+
+/// The inserted keys that a rebuild keeps.
+pub(super) struct Inserts {
+    pub(super) recent: Bitmap,
+    earlier: Bitmap,
+    rotated: Option<Instant>,
+}
+
+impl Inserts {
+    pub(super) fn new(shape: &FilterShape) -> Self {
+        Self { recent: Bitmap::empty(shape), earlier: Bitmap::empty(shape), rotated: None }
+    }
+
+    /// Adds them to a rebuilt bitmap, and forgets those that have had their grace.
+    pub(super) fn carry_into(&mut self, rebuilt: &mut Bitmap) {
+        rebuilt.merge(&self.recent);
+        rebuilt.merge(&self.earlier);
+        if self.rotated.is_none_or(|rotated| rotated.elapsed() >= INSERT_GRACE) {
+            std::mem::swap(&mut self.recent, &mut self.earlier);
+            self.recent.0.fill(0);
+            self.rotated = Some(Instant::now());
+        }
     }
 }

@@ -50,7 +50,8 @@ impl KeyFilter {
         self.0.clone().may_exist(digest(key))
     }
 
-    /// Adds a key. Do it before the key can be read, as in the transaction that creates it.
+    /// Adds a key. Do it before the key can be read, as in the transaction that creates it. A store
+    /// that loses data loses inserts too, so with a shared filter insert it again after the commit.
     ///
     /// Once this returns `Ok`, every instance admits the key. After an error this instance admits
     /// every key until it has told the store, but others may refuse this one until then.
@@ -63,8 +64,8 @@ impl KeyFilter {
 
     /// Starts to load the filter anew. Read the keys that exist *after* this has returned.
     ///
-    /// The old filter answers until the new one is finished. Keys inserted since the last rebuild
-    /// are kept, whether or not they are among those read.
+    /// The old filter answers until the new one is finished. Keys inserted since the last rebuild,
+    /// or in the last ten minutes, are kept whether or not they are among those read.
     pub async fn rebuild(&self) -> Result<Rebuild, StoreError> {
         Rebuild::begin(self.0.clone()).await
     }

@@ -40,12 +40,12 @@ impl Rebuild {
         if let Some(shared) = &filter.shared {
             return shared.store.finish_rebuild(&filter.shape, &self.stamp, &self.bitmap.0).await;
         }
-        let Local { live, recent, generation } = &mut *filter.local.write();
-        // A rebuild that finished in the meantime took the recent keys with it.
+        let Local { live, inserts, generation } = &mut *filter.local.write();
+        // A rebuild that finished in the meantime may have taken inserts with it.
         if *generation != self.generation {
             live.merge(&self.bitmap);
-        } else if let Some(recent) = recent {
-            self.bitmap.merge(&std::mem::replace(recent, Bitmap::empty(&filter.shape)));
+        } else if let Some(inserts) = inserts {
+            inserts.carry_into(&mut self.bitmap);
             (*live, *generation) = (self.bitmap, self.generation + 1);
         }
         Ok(())

@@ -3,11 +3,17 @@
 //! A shared filter keeps a copy of the bits that it has seen set. Bits are only cleared by a
 //! rebuild, so a key that the copy has is admitted with no round trip. Only the store can refuse.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use parking_lot::RwLock;
 
-use super::bits::{Bitmap, positions};
+use super::bits::{Bitmap, Inserts, positions};
 use crate::{
     Rejection,
     counter::Counter,
@@ -30,8 +36,8 @@ pub struct FilterState {
 
 pub(super) struct Local {
     pub(super) live: Bitmap,
-    /// The keys inserted since the last rebuild. For a shared filter, the store has them.
-    pub(super) recent: Option<Bitmap>,
+    /// For a shared filter, the store has them.
+    pub(super) inserts: Option<Inserts>,
     /// Zero until the first rebuild.
     pub(super) generation: u64,
 }
@@ -39,6 +45,7 @@ pub(super) struct Local {
 pub(super) struct Shared {
     pub(super) store: Arc<dyn FilterStore>,
     backlog: Arc<Backlog>,
+    was_loaded: AtomicBool,
     _alive: KeepAlive,
 }
 
@@ -52,15 +59,15 @@ impl Shared {
                 store.insert(&shape, &positions(&shape, key).collect::<Vec<_>>()).await
             })
         });
-        Self { store, backlog, _alive: alive }
+        Self { store, backlog, was_loaded: AtomicBool::new(false), _alive: alive }
     }
 }
 
 impl FilterState {
     pub(super) fn new(shape: FilterShape, store: Option<Arc<dyn FilterStore>>) -> Self {
-        let recent = store.is_none().then(|| Bitmap::empty(&shape));
+        let inserts = store.is_none().then(|| Inserts::new(&shape));
         Self {
-            local: RwLock::new(Local { live: Bitmap::empty(&shape), recent, generation: 0 }),
+            local: RwLock::new(Local { live: Bitmap::empty(&shape), inserts, generation: 0 }),
             shared: store.map(|store| Shared::new(&shape, store)),
             refused: Counter::default(),
             shape,
@@ -85,8 +92,12 @@ impl FilterState {
     pub(super) async fn insert(self: Arc<Self>, key: Digest) -> Result<(), StoreError> {
         let bits: Vec<_> = positions(&self.shape, key).collect();
         {
-            let Local { live, recent, .. } = &mut *self.local.write();
-            recent.iter_mut().chain([live]).for_each(|bitmap| bitmap.set(bits.iter().copied()));
+            let Local { live, inserts, .. } = &mut *self.local.write();
+            inserts
+                .iter_mut()
+                .map(|inserts| &mut inserts.recent)
+                .chain([live])
+                .for_each(|bitmap| bitmap.set(bits.iter().copied()));
         }
         let Some(Shared { store, backlog, .. }) = &self.shared else { return Ok(()) };
         backlog.covering(Target::Resource(key), store.insert(&self.shape, &bits)).await
@@ -114,7 +125,17 @@ impl FilterState {
             return Lookup::Unloaded;
         };
         let bits: Vec<_> = positions(&self.shape, key).collect();
-        shared.store.look_up(&self.shape, &bits).await.unwrap_or(Lookup::Unloaded)
+        let Ok(lookup) = shared.store.look_up(&self.shape, &bits).await else {
+            return Lookup::Unloaded;
+        };
+        if shared.was_loaded.swap(lookup != Lookup::Unloaded, Relaxed) && lookup == Lookup::Unloaded
+        {
+            tracing::warn!(
+                layer = &*self.shape.name,
+                "key filter admits every key until it is rebuilt"
+            );
+        }
+        lookup
     }
 
     fn counted(&self, may_exist: bool) -> bool {

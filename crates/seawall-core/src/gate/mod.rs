@@ -52,9 +52,19 @@ pub enum Admission<T> {
 
 crate::dispatch::opaque_debug!(Admission<T>);
 
-impl<T> From<Result<T, Rejection>> for Admission<T> {
+impl<T> Admission<T> {
+    pub(crate) async fn decided(self) -> Result<T, Refusal> {
+        match self {
+            Self::Now(pass) => Ok(pass),
+            Self::Later(decision) => decision.await,
+            Self::Refused(refusal) => Err(refusal),
+        }
+    }
+}
+
+impl<T, E: Into<Refusal>> From<Result<T, E>> for Admission<T> {
     #[inline]
-    fn from(decision: Result<T, Rejection>) -> Self {
+    fn from(decision: Result<T, E>) -> Self {
         decision.map_or_else(|why| Self::Refused(why.into()), Self::Now)
     }
 }

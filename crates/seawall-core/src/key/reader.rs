@@ -8,18 +8,20 @@ use std::{
 };
 
 use super::{Digest, Digester, KeyId};
-use crate::{config::BadSetting, protocol::Inspect};
+use crate::{bulkhead::Priority, config::BadSetting, limit::Plan, protocol::Inspect};
 
 /// Marks a layer that treats all requests alike, and so fits a service of any request type.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Global;
 
-/// Marks a layer that reads requests of type `T`: for a key, a cost or a timeout.
+/// Marks a layer that reads requests of type `T`: for a key, a cost, a timeout or the like.
 pub struct PerRequest<T> {
     pub(crate) key: Option<Arc<WriteKey<T>>>,
     pub(crate) access: Option<Closure<T, Access>>,
     pub(crate) cost: Option<Closure<T, u32>>,
     pub(crate) timeout: Option<Closure<T, Option<Duration>>>,
+    pub(crate) plan: Option<Closure<T, Option<Plan>>>,
+    pub(crate) priority: Option<Closure<T, Priority>>,
     /// Whether keys also need a name that other instances agree on.
     digests: bool,
     fault: Option<BadSetting>,
@@ -63,13 +65,24 @@ impl<T> PerRequest<T> {
             access: self.access.as_ref().map_or(Access::Limited, |access| access(head)),
             cost: self.cost.as_ref().map_or(1, |cost| cost(head)),
             timeout: self.timeout.as_ref().and_then(|timeout| timeout(head)),
+            plan: self.plan.as_ref().and_then(|plan| plan(head)),
+            priority: self.priority.as_ref().map(|priority| priority(head)),
         }
     }
 }
 
 impl<T> Default for PerRequest<T> {
     fn default() -> Self {
-        Self { key: None, access: None, cost: None, timeout: None, digests: false, fault: None }
+        Self {
+            key: None,
+            access: None,
+            cost: None,
+            timeout: None,
+            plan: None,
+            priority: None,
+            digests: false,
+            fault: None,
+        }
     }
 }
 
@@ -80,6 +93,8 @@ impl<T> Clone for PerRequest<T> {
             access: self.access.clone(),
             cost: self.cost.clone(),
             timeout: self.timeout.clone(),
+            plan: self.plan.clone(),
+            priority: self.priority.clone(),
             digests: self.digests,
             fault: self.fault.clone(),
         }
@@ -111,11 +126,20 @@ pub struct Facts {
     pub(crate) access: Access,
     pub(crate) cost: u32,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) plan: Option<Plan>,
+    pub(crate) priority: Option<Priority>,
 }
 
 impl Facts {
-    const USUAL: Self =
-        Self { key: None, digest: None, access: Access::Limited, cost: 1, timeout: None };
+    pub(crate) const USUAL: Self = Self {
+        key: None,
+        digest: None,
+        access: Access::Limited,
+        cost: 1,
+        timeout: None,
+        plan: None,
+        priority: None,
+    };
 }
 
 /// [`Global`] or [`PerRequest`].
@@ -123,6 +147,11 @@ pub trait Reader: Clone {
     /// A bad setting given along with a closure.
     fn fault(&self) -> Option<&BadSetting> {
         None
+    }
+
+    /// Whether it reads a key.
+    fn has_key(&self) -> bool {
+        false
     }
 
     /// Has each key read as a digest too, for a shared store.
@@ -134,6 +163,10 @@ impl Reader for Global {}
 impl<T> Reader for PerRequest<T> {
     fn fault(&self) -> Option<&BadSetting> {
         self.fault.as_ref()
+    }
+
+    fn has_key(&self) -> bool {
+        self.key.is_some()
     }
 
     fn read_digests(&mut self) {
@@ -180,9 +213,15 @@ impl<Req, T, P: Inspect<Req, Head = T>> ReadRequest<Req, P> for PerRequest<T> {
     #[inline]
     fn read(&self, request: Req) -> (Req, Facts) {
         match self {
-            Self { key: None, access: None, cost: None, timeout: None, .. } => {
-                (request, Facts::USUAL)
-            }
+            Self {
+                key: None,
+                access: None,
+                cost: None,
+                timeout: None,
+                plan: None,
+                priority: None,
+                ..
+            } => (request, Facts::USUAL),
             _ => P::inspect(request, |head| self.facts(head)),
         }
     }
@@ -197,7 +236,7 @@ pub trait Keyed<T>: Sized {
     fn reading(self, change: impl FnOnce(&mut PerRequest<T>)) -> Self::Output;
 }
 
-/// Adds [`by_key`](Self::by_key) to the builders of the breaker, the limiter and the bulkhead.
+/// Adds [`by_key`](Self::by_key) to the builders of the breaker, limiter, bulkhead and balancer.
 pub trait KeyedExt: Sized {
     /// Keeps separate state for each value of a closure. For HTTP the closure takes `&Parts`.
     fn by_key<T, K: Hash>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self::Output

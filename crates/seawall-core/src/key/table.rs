@@ -53,15 +53,17 @@ impl<V> KeyTable<V> {
     }
 
     /// Runs `action` on the key's state, making it if need be.
+    #[inline]
     pub(crate) fn with<T>(
         &self,
-        key: KeyId,
-        now: Instant,
+        key: Option<KeyId>,
+        now: impl FnOnce() -> Instant,
         claim: impl Fn(&V) -> Claim,
         create: impl FnOnce() -> V,
         action: impl FnOnce(&V) -> T,
     ) -> T {
-        let mut shard = self.shard(key).lock();
+        let Some(key) = key else { return action(&self.shared) };
+        let (now, mut shard) = (now(), self.shard(key).lock());
         if now >= shard.next_sweep {
             shard.sweep(now, self.shard_capacity, &claim);
         }
@@ -79,10 +81,18 @@ impl<V> KeyTable<V> {
         }
     }
 
+    /// Reads the key's state, if it has any.
+    pub(crate) fn peek<T>(&self, key: Option<KeyId>, read: impl FnOnce(&V) -> T) -> Option<T> {
+        match key {
+            Some(key) => self.shard(key).lock().states.get(&key).map(read),
+            None => Some(read(&self.shared)),
+        }
+    }
+
     /// Visits the state of one key if it has any, or with `None` all state.
     pub(crate) fn visit(&self, key: Option<KeyId>, mut visit: impl FnMut(&V)) {
-        if let Some(key) = key {
-            return self.shard(key).lock().states.get(&key).into_iter().for_each(visit);
+        if key.is_some() {
+            return self.peek(key, visit).unwrap_or_default();
         }
         visit(&self.shared);
         for shard in &self.shards {
@@ -133,22 +143,6 @@ impl<V> Shard<V> {
         }
         for (_, key) in weak.iter().take(count) {
             self.states.remove(key);
-        }
-    }
-}
-
-impl<V> KeyTable<Arc<V>> {
-    /// The key's state, where state matters only while someone holds it.
-    #[inline]
-    pub(crate) fn get_while_used(
-        &self,
-        key: Option<KeyId>,
-        now: impl FnOnce() -> Instant,
-        create: impl FnOnce() -> Arc<V>,
-    ) -> Arc<V> {
-        match key {
-            Some(key) => self.with(key, now(), Claim::while_used, create, Arc::clone),
-            None => self.shared.clone(),
         }
     }
 }

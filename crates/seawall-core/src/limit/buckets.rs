@@ -1,23 +1,22 @@
-//! All the buckets of one limiter, and the calls that wait for them.
+//! One limiter's state, and the calls that wait for it.
 
-use std::{
-    num::NonZeroU32,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use tokio::time::{Instant, sleep_until};
 
-use super::{QuotaUsage, Token, builder::Settings, engine::Quota};
+use super::{
+    QuotaUsage, Token,
+    builder::Settings,
+    meters::{Demand, Meters},
+    quota::{Quota, Shape},
+};
 use crate::{
     Rejection,
     counter::Counter,
     gate::{Admission, Gate, Line, Queue, Refusal},
     key::{Claim, Facts, KeyId, KeyTable},
-    time::{Epoch, after},
+    time::after,
     timeout::Deadline,
 };
 
@@ -29,117 +28,127 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 #[derive(Debug)]
 pub struct Buckets {
     pub(super) settings: Settings,
-    pub(super) quota: Quota,
-    epoch: Epoch,
-    /// When each bucket will be full.
-    full_at: KeyTable<AtomicU64>,
-    pub(super) waiting: Option<(Queue, KeyTable<Arc<Line>>)>,
+    pub(super) rules: ArcSwap<Rules>,
+    pub(super) meters: Meters,
+    lines: KeyTable<Arc<Line>>,
     pub(super) refused: Counter,
 }
 
+/// The settings that can change while calls go on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rules {
+    pub(super) quota: Quota,
+    pub(super) queue: Option<Queue>,
+    pub(super) is_shadow: bool,
+}
+
 impl Buckets {
-    pub(super) fn new(settings: Settings, quota: Quota, queue: Option<Queue>) -> Self {
+    pub(super) fn new(settings: Settings, rules: Rules) -> Self {
         Self {
-            quota,
-            epoch: Epoch::now(),
-            full_at: KeyTable::new(AtomicU64::new(0), settings.max_keys),
-            waiting: queue.map(|queue| (queue, KeyTable::new(Arc::default(), settings.max_keys))),
+            meters: Meters::new(rules.quota, settings.has_plans, settings.max_keys),
+            lines: KeyTable::new(Arc::default(), settings.max_keys),
+            rules: ArcSwap::from_pointee(rules),
             refused: Counter::default(),
             settings,
         }
     }
 
-    /// Takes tokens if they are there and nobody waits for them.
-    #[inline]
-    pub(super) fn try_take(&self, key: Option<KeyId>, cost: u32) -> Result<Token, Refusal> {
-        match self.first_try(key, cost, Instant::now()) {
-            Attempt::Decided(decision) => decision,
-            Attempt::Wait { wait, .. } => Err(self.refuse(wait)),
+    pub(super) fn retune(&self, rules: Rules) {
+        let old = self.rules.swap(Arc::new(rules));
+        if old.quota != rules.quota {
+            self.meters.convert(&old.quota, &rules.quota);
         }
-    }
-
-    pub(super) fn debt(&self, key: Option<KeyId>, now: Instant) -> u64 {
-        let mut full_at = 0;
-        match key {
-            Some(_) => self.full_at.visit(key, |bucket| full_at = bucket.load(Relaxed)),
-            None => full_at = self.full_at.shared().load(Relaxed),
-        }
-        full_at.saturating_sub(self.epoch.nanos_at(now))
     }
 
     pub(super) fn queued(&self, key: Option<KeyId>) -> usize {
         let mut queued = 0;
-        if let Some((_, lines)) = &self.waiting {
-            lines.visit(key, |line| queued += line.len());
-        }
+        self.lines.visit(key, |line| queued += line.len());
         queued
     }
 
-    pub(super) fn keys(&self) -> usize {
-        let now = self.epoch.nanos_at(Instant::now());
-        self.full_at.len(|bucket| self.claim(bucket, now))
-    }
-
-    #[inline]
-    fn first_try(&self, key: Option<KeyId>, cost: u32, now: Instant) -> Attempt {
-        let Some(cost) = NonZeroU32::new(cost) else {
-            return Attempt::Decided(Ok(self.token(self.debt(key, now))));
-        };
-        if !self.quota.can_afford(cost) {
-            return Attempt::Decided(Err(self.refuse(self.settings.period)));
-        }
-        let line = self.line(key, now);
-        let wait = match &line {
-            Some(line) if line.len() > 0 => self.quota.wait(self.debt(key, now), line.cost(), cost),
-            _ => match self.charge(key, cost, now) {
-                Ok(debt) => return Attempt::Decided(Ok(self.token(debt))),
-                Err(wait) => wait,
-            },
-        };
-        Attempt::Wait { line, cost, wait }
-    }
-
-    #[inline]
-    fn charge(&self, key: Option<KeyId>, cost: NonZeroU32, at: Instant) -> Result<u64, Duration> {
-        self.with_bucket(key, at, |bucket, now| {
-            let mut full_at = bucket.load(Relaxed);
-            loop {
-                let debt = self.quota.charge(full_at.saturating_sub(now), cost)?;
-                match bucket.compare_exchange_weak(full_at, now + debt, Relaxed, Relaxed) {
-                    Ok(_) => return Ok(debt),
-                    Err(changed) => full_at = changed,
-                }
+    /// Takes tokens if they are there and nobody waits for them.
+    pub(super) fn try_take(&self, key: Option<KeyId>, cost: NonZeroU32) -> Result<(), Refusal> {
+        let (rules, now) = (self.rules.load(), Instant::now());
+        let demand = Demand { key, quota: rules.quota, cost };
+        let taken = match demand.quota.can_afford(cost) {
+            true => {
+                self.first_try(&demand, rules.queue.map(|_| self.line(key, now)).as_deref(), now)
             }
-        })
-    }
-
-    /// Notes that the bucket had at least this debt at that time.
-    pub(super) fn learn(&self, key: Option<KeyId>, debt: u64, at: Instant) {
-        self.with_bucket(key, at, |bucket, now| bucket.fetch_max(now + debt, Relaxed));
+            false => Err(demand.quota.period),
+        };
+        taken.or_else(|wait| self.refuse(&demand, wait).map(drop))
     }
 
     #[inline]
-    fn with_bucket<T>(
-        &self,
-        key: Option<KeyId>,
-        at: Instant,
-        action: impl FnOnce(&AtomicU64, u64) -> T,
-    ) -> T {
-        let now = self.epoch.nanos_at(at);
-        let (claim, action) =
-            (|bucket: &_| self.claim(bucket, now), |bucket: &_| action(bucket, now));
-        match key {
-            Some(key) => self.full_at.with(key, at, claim, AtomicU64::default, action),
-            None => action(self.full_at.shared()),
+    pub(super) fn enter_local(
+        self: &Arc<Self>,
+        demand: &Demand,
+        rules: &Rules,
+    ) -> Admission<Token> {
+        let now = Instant::now();
+        let line = rules.queue.map(|_| self.line(demand.key, now));
+        match self.first_try(demand, line.as_deref(), now) {
+            Ok(()) => Admission::Now(self.token(demand, now)),
+            Err(wait) => self.wait_in(line, *demand, rules, wait, now),
         }
     }
 
-    async fn take_when_due(&self, key: Option<KeyId>, cost: NonZeroU32, mut due: Instant) -> u64 {
+    #[inline]
+    fn first_try(
+        &self,
+        demand: &Demand,
+        line: Option<&Line>,
+        now: Instant,
+    ) -> Result<(), Duration> {
+        match line {
+            Some(line) if line.len() > 0 => Err(self.meters.wait(demand, line.cost(), now)),
+            _ => self.meters.charge(demand, now, now),
+        }
+    }
+
+    fn wait_in(
+        self: &Arc<Self>,
+        line: Option<Arc<Line>>,
+        demand: Demand,
+        rules: &Rules,
+        wait: Duration,
+        now: Instant,
+    ) -> Admission<Token> {
+        // In shadow nothing waits, but a call that would have takes its turn all the same.
+        if rules.is_shadow
+            && wait <= rules.longest_wait(&demand)
+            && self.meters.charge(&demand, after(now, wait), now).is_ok()
+        {
+            return Admission::Now(Token(None));
+        }
+        let place = line.zip(rules.queue).filter(|_| !rules.is_shadow).and_then(|(line, queue)| {
+            let until = Deadline::cap(after(now, queue.max_wait));
+            let in_time = after(now, wait) <= until;
+            Some((in_time.then(|| line.join(queue.length, demand.cost.get()))??, until))
+        });
+        let Some((place, until)) = place else { return self.refuse(&demand, wait).into() };
+
+        let (this, usual) = (self.clone(), rules.quota);
+        Admission::Later(Box::pin(async move {
+            match place.wait(until, this.take_when_due(demand, usual, now)).await {
+                Some(()) => Ok(this.token(&demand, Instant::now())),
+                None => this.refuse(&demand, wait),
+            }
+        }))
+    }
+
+    async fn take_when_due(&self, mut demand: Demand, usual: Quota, mut due: Instant) {
+        // A window's promise is about the moments at which calls really pass.
+        let slack = if usual.shape == Shape::SlidingWindow { Duration::ZERO } else { TIMER_SLACK };
+        let has_plan = demand.quota != usual;
         loop {
             let now = Instant::now();
-            due = due.max(now.checked_sub(TIMER_SLACK).unwrap_or(now));
-            match self.charge(key, cost, due) {
-                Ok(debt) => return debt,
+            due = due.max(now.checked_sub(slack).unwrap_or(now));
+            if !has_plan {
+                demand.quota = self.rules.load().quota;
+            }
+            match self.meters.charge(&demand, due, now) {
+                Ok(()) => return,
                 Err(wait) => due = after(due, wait),
             }
             if due > now {
@@ -149,45 +158,54 @@ impl Buckets {
     }
 
     #[inline]
-    pub(super) fn line(&self, key: Option<KeyId>, now: Instant) -> Option<Arc<Line>> {
-        let (_, lines) = self.waiting.as_ref()?;
-        Some(lines.get_while_used(key, || now, Arc::default))
-    }
-
-    /// An empty bucket is never forgotten, for that would let a throttled caller through.
-    fn claim(&self, bucket: &AtomicU64, now: u64) -> Claim {
-        match bucket.load(Relaxed).saturating_sub(now) {
-            0 => Claim::Lapsed,
-            debt if self.quota.remaining(debt) == 0 => Claim::Firm,
-            debt => Claim::Weak { rank: debt },
-        }
+    pub(super) fn line(&self, key: Option<KeyId>, now: Instant) -> Arc<Line> {
+        self.lines.with(key, || now, Claim::while_used, Arc::default, Arc::clone)
     }
 
     #[inline]
-    pub(super) fn token(&self, debt: u64) -> Token {
-        Token(self.usage(|| (self.quota.remaining(debt), Duration::from_nanos(debt))))
+    fn token(&self, demand: &Demand, now: Instant) -> Token {
+        Token(self.usage(&demand.quota, || self.meters.standing(demand.key, demand.quota, now)))
     }
 
-    pub(super) fn refuse(&self, retry_after: Duration) -> Refusal {
+    /// In shadow, only counts the refusal.
+    pub(super) fn refuse(&self, demand: &Demand, retry_after: Duration) -> Result<Token, Refusal> {
+        let (layer, is_shadow) = (&*self.settings.name, self.rules.load().is_shadow);
         self.refused.increment();
-        tracing::debug!(layer = &*self.settings.name, ?retry_after, "rate limited");
-        let usage = self.usage(|| (0, retry_after));
-        Refusal { why: Rejection::RateLimited { retry_after }, usage }
+        tracing::debug!(layer, ?retry_after, is_shadow, "rate limited");
+        if is_shadow {
+            return Ok(Token(None));
+        }
+        let usage = self.usage(&demand.quota, || (0, retry_after));
+        Err(Refusal { why: Rejection::RateLimited { retry_after }, usage })
     }
 
     #[inline]
-    fn usage(&self, measure: impl FnOnce() -> (u32, Duration)) -> Option<Box<QuotaUsage>> {
-        let Settings { name, count, period, report_quota, .. } = &self.settings;
-        report_quota.then(measure).map(|(remaining, reset)| {
-            let (name, count, period) = (name.clone(), *count, *period);
-            Box::new(QuotaUsage { name, count, period, remaining, reset })
-        })
+    pub(super) fn usage(
+        &self,
+        quota: &Quota,
+        standing: impl FnOnce() -> (u32, Duration),
+    ) -> Option<Box<QuotaUsage>> {
+        (self.settings.report_quota && !self.rules.load().is_shadow).then(standing).map(
+            |(remaining, reset)| {
+                let (name, count, period) = (self.settings.name.clone(), quota.count, quota.period);
+                Box::new(QuotaUsage { name, count, period, remaining, reset })
+            },
+        )
     }
 }
 
-enum Attempt {
-    Decided(Result<Token, Refusal>),
-    Wait { line: Option<Arc<Line>>, cost: NonZeroU32, wait: Duration },
+impl Rules {
+    /// The longest wait that the queue allows, where turns are given out on arrival.
+    pub(super) fn longest_wait(&self, demand: &Demand) -> Duration {
+        self.queue.map_or(Duration::ZERO, |queue| {
+            let full_queue = (queue.length as u64).saturating_mul(demand.cost.get().into());
+            let by_length = demand.quota.time_for(full_queue);
+            match demand.quota.shape {
+                Shape::SlidingWindow => queue.max_wait.min(by_length.max(demand.quota.period)),
+                _ => queue.max_wait.min(by_length),
+            }
+        })
+    }
 }
 
 impl Gate for Buckets {
@@ -195,37 +213,14 @@ impl Gate for Buckets {
 
     #[inline]
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
-        match (&this.settings.store, NonZeroU32::new(facts.cost)) {
-            (Some(store), Some(cost)) if this.quota.can_afford(cost) => {
-                Self::enter_shared(this, store, facts, cost)
-            }
-            _ => Self::enter_local(this, facts),
+        let Some(cost) = NonZeroU32::new(facts.cost) else { return Admission::Now(Token(None)) };
+        let rules = this.rules.load();
+        let quota = facts.plan.map_or(rules.quota, |plan| Quota::new(plan, rules.quota.shape));
+        let demand = Demand { key: facts.key, quota, cost };
+        match &this.settings.store {
+            _ if !quota.can_afford(cost) => this.refuse(&demand, quota.period).into(),
+            Some(store) => this.enter_shared(store, demand, facts.digest, **rules),
+            None => this.enter_local(&demand, &rules),
         }
-    }
-}
-
-impl Buckets {
-    #[inline]
-    pub(super) fn enter_local(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
-        let (key, now) = (facts.key, Instant::now());
-        let (line, cost, wait) = match this.first_try(key, facts.cost, now) {
-            Attempt::Decided(Ok(token)) => return Admission::Now(token),
-            Attempt::Decided(Err(refusal)) => return Admission::Refused(refusal),
-            Attempt::Wait { line, cost, wait } => (line, cost, wait),
-        };
-        let place = line.zip(this.waiting.as_ref()).and_then(|(line, (queue, _))| {
-            let until = Deadline::cap(after(now, queue.max_wait));
-            let in_time = after(now, wait) <= until;
-            Some((in_time.then(|| line.join(queue.length, cost.get()))??, until))
-        });
-        let Some((place, until)) = place else { return Admission::Refused(this.refuse(wait)) };
-
-        let this = this.clone();
-        Admission::Later(Box::pin(async move {
-            match place.wait(until, this.take_when_due(key, cost, now)).await {
-                Some(debt) => Ok(this.token(debt)),
-                None => Err(this.refuse(wait)),
-            }
-        }))
     }
 }

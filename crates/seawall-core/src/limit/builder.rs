@@ -1,8 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Buckets, RateLimit, WithoutStore,
-    engine::{Quota, Shape},
+    Buckets, Plan, RateLimit, WithoutStore,
+    buckets::Rules,
+    quota::{Quota, Shape},
 };
 use crate::{
     ConfigError,
@@ -14,16 +15,18 @@ use crate::{
 };
 
 const DEFAULT_NAME: &str = "rate_limit";
+const DEFAULT_COLD_FACTOR: f64 = 3.0;
 const DEFAULT_QUEUE: usize = 1024;
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
-    pub(super) count: u32,
-    pub(super) period: Duration,
-    leaky: bool,
-    burst: Option<u32>,
+    plan: Plan,
+    pub(super) has_plans: bool,
+    shape: Shape,
+    cold_factor: Option<f64>,
+    is_shadow: bool,
     queue: Option<usize>,
     max_wait: Option<Duration>,
     pub(super) report_quota: bool,
@@ -33,25 +36,53 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    fn rules(&self, check: &Check<'_>) -> Result<Rules, ConfigError> {
+        let quota = self.quota(check)?;
+        check.positive("max_wait", self.max_wait)?;
+        Ok(Rules { quota, queue: self.queue(&quota), is_shadow: self.is_shadow })
+    }
+
     fn quota(&self, check: &Check<'_>) -> Result<Quota, ConfigError> {
-        check.positive("rate", Some(self.count))?;
-        check.that("rate", !self.period.is_zero(), "its period must be more than zero")?;
-        check.that("rate", self.period <= FOREVER, "its period must be at most 30 years")?;
-        check.positive("burst", self.burst)?;
-        check.that("burst", !self.leaky || self.burst.is_none(), "a leaky bucket has no burst")?;
-        let burst = self.burst.unwrap_or(self.count);
-        let shape = if self.leaky { Shape::Leaky } else { Shape::Tokens { burst } };
-        let quota = Quota::new(self.count, self.period, shape);
-        let refills = self.burst.is_none() || quota.time_for(burst.into()) < FOREVER;
-        check.that("burst", refills, "would take more than 30 years to refill at this rate")?;
+        let Plan { count, period, burst } = self.plan;
+        check.positive("rate", Some(count))?;
+        check.that("rate", !period.is_zero(), "its period must be more than zero")?;
+        check.that("rate", period <= FOREVER, "its period must be at most 30 years")?;
+        let quota = Quota::new(self.plan, self.shape(check)?);
+        if let Some(burst) = burst {
+            check.positive("burst", Some(burst))?;
+            check.that("burst", self.shape == Shape::TokenBucket, "only a token bucket has one")?;
+            let refills = quota.time_for(burst.into()) < FOREVER;
+            check.that("burst", refills, "would take more than 30 years to refill at this rate")?;
+        }
         Ok(quota)
     }
 
-    fn queue(&self, quota: Quota) -> Option<Queue> {
-        let length = self.queue.or(self.max_wait.map(|_| DEFAULT_QUEUE))?;
-        // A leaky bucket's queue is bounded by its length, so the wait must let it drain.
-        let drain = if self.leaky { quota.time_for(length as u64) } else { Duration::ZERO };
-        let max_wait = self.max_wait.unwrap_or(drain + drain / 10 + DEFAULT_MAX_WAIT);
+    fn shape(&self, check: &Check<'_>) -> Result<Shape, ConfigError> {
+        let Shape::WarmUp { period, cold_factor } = self.shape else {
+            check.that("cold_factor", self.cold_factor.is_none(), "needs `warm_up`")?;
+            return Ok(self.shape);
+        };
+        check.positive("warm_up", Some(period))?;
+        check.that(
+            "warm_up",
+            self.store.is_none(),
+            "it is one instance's, and cannot be shared",
+        )?;
+        let cold_factor = self.cold_factor.unwrap_or(cold_factor);
+        check.that("cold_factor", (1.0..=1e6).contains(&cold_factor), "must be 1 to a million")?;
+        Ok(Shape::WarmUp { period, cold_factor })
+    }
+
+    fn queue(&self, quota: &Quota) -> Option<Queue> {
+        let waits = self.max_wait.is_some() || matches!(quota.shape, Shape::WarmUp { .. });
+        let length = self.queue.or(waits.then_some(DEFAULT_QUEUE))?;
+        let extra = match quota.shape {
+            // Its queue is bounded by its length, so the wait must let that drain.
+            Shape::LeakyBucket => quota.time_for(length as u64).mul_f64(1.1),
+            Shape::WarmUp { period, .. } => period.min(FOREVER),
+            Shape::TokenBucket | Shape::SlidingWindow => Duration::ZERO,
+        };
+        let max_wait = self.max_wait.unwrap_or(DEFAULT_MAX_WAIT + extra);
         (length > 0).then_some(Queue { length, max_wait })
     }
 }
@@ -68,10 +99,11 @@ impl RateLimitBuilder {
     pub(super) fn new(count: u32, period: Duration) -> Self {
         let settings = Settings {
             name: DEFAULT_NAME.into(),
-            count,
-            period,
-            leaky: false,
-            burst: None,
+            plan: Plan::per(count, period),
+            has_plans: false,
+            shape: Shape::TokenBucket,
+            cold_factor: None,
+            is_shadow: false,
             queue: None,
             max_wait: None,
             report_quota: false,
@@ -92,14 +124,55 @@ impl<K: Reader> RateLimitBuilder<K> {
 
     /// How many tokens the bucket holds, and so how many calls can pass at once after a lull.
     pub fn burst(mut self, tokens: u32) -> Self {
-        self.settings.burst = Some(tokens);
+        self.settings.plan.burst = Some(tokens);
         self
     }
 
     /// Makes this a leaky bucket: calls leave evenly spaced, and up to `queue` wait their turn.
     pub fn leaky_bucket(mut self, queue: usize) -> Self {
-        self.settings.leaky = true;
+        self.settings.shape = Shape::LeakyBucket;
         self.queue(queue)
+    }
+
+    /// Makes this a sliding window: no stretch of one period has more than the count.
+    ///
+    /// It remembers each call in the window, in 16 bytes.
+    pub fn sliding_window(mut self) -> Self {
+        self.settings.shape = Shape::SlidingWindow;
+        self
+    }
+
+    /// Spaces calls evenly, starting slower and reaching the full rate after this much steady use.
+    /// As much idleness makes it cold again. Calls wait their turn.
+    pub fn warm_up(mut self, period: Duration) -> Self {
+        self.settings.shape = Shape::WarmUp { period, cold_factor: DEFAULT_COLD_FACTOR };
+        self
+    }
+
+    /// How many times slower than its full rate a [`warm_up`](Self::warm_up) starts.
+    pub fn cold_factor(mut self, factor: f64) -> Self {
+        self.settings.cold_factor = Some(factor);
+        self
+    }
+
+    /// Gives a request's key another rate than the limiter's own. When a key's plan changes, what
+    /// it has spent stays spent.
+    pub fn plan_by<T>(
+        mut self,
+        plan: impl Fn(&T) -> Option<Plan> + Send + Sync + 'static,
+    ) -> RateLimitBuilder<PerRequest<T>>
+    where
+        K: Reads<T>,
+    {
+        self.settings.has_plans = true;
+        self.reading(|reader| reader.plan = Some(Arc::new(plan)))
+    }
+
+    /// Lets every call through at once, and only counts and logs those that it would refuse. A
+    /// list of denied networks still applies.
+    pub fn shadow(mut self) -> Self {
+        self.settings.is_shadow = true;
+        self
     }
 
     /// Lets up to this many calls for each key wait for tokens, in order of arrival.
@@ -163,15 +236,13 @@ impl<K: Reader> RateLimitBuilder<K> {
     pub fn build(mut self) -> Result<RateLimit<K>, ConfigError> {
         let check = Check::layer(&self.settings.name)?;
         check.earlier(self.reader.fault())?;
-        let quota = self.settings.quota(&check)?;
-        check.positive("max_wait", self.settings.max_wait)?;
+        let rules = self.settings.rules(&check)?;
         check.positive("max_keys", Some(self.settings.max_keys))?;
         if self.settings.store.is_some() {
             check.shared_name(*self.settings.name != *DEFAULT_NAME)?;
             self.reader.read_digests();
         }
-        let queue = self.settings.queue(quota);
-        Ok(RateLimit(Door::new(Buckets::new(self.settings, quota, queue), self.reader)))
+        Ok(RateLimit(Door::new(Buckets::new(self.settings, rules), self.reader)))
     }
 }
 

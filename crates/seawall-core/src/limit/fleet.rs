@@ -4,14 +4,14 @@
 //! that the mirror refuses needs no round trip. And if the store is lost, limiting goes on from
 //! where the fleet stood.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Buckets, Token};
+use super::{Buckets, Token, buckets::Rules, meter::Meter, meters::Demand};
 use crate::{
     gate::{Admission, Refusal},
-    key::Facts,
+    key::Digest,
     store::{Charged, LimitStore},
     time::{after, nanos},
     timeout::Deadline,
@@ -32,51 +32,48 @@ pub enum WithoutStore {
 
 impl Buckets {
     pub(super) fn enter_shared(
-        this: &Arc<Self>,
+        self: &Arc<Self>,
         store: &Arc<dyn LimitStore>,
-        facts: &Facts,
-        cost: NonZeroU32,
+        demand: Demand,
+        key: Option<Digest>,
+        rules: Rules,
     ) -> Admission<Token> {
         let now = Instant::now();
-        let max_wait = this.waiting.as_ref().map_or(Duration::ZERO, |(queue, _)| {
-            let full_queue =
-                this.quota.time_for((queue.length as u64).saturating_mul(cost.get().into()));
-            Deadline::cap(after(now, queue.max_wait.min(full_queue))) - now
-        });
-        let known_wait = this.quota.wait(this.debt(facts.key, now), 0, cost);
+        let max_wait = Deadline::cap(after(now, rules.longest_wait(&demand))) - now;
+        let known_wait = self.meters.wait(&demand, 0, now);
         if known_wait > max_wait {
-            return Admission::Refused(this.refuse(known_wait));
+            return self.refuse(&demand, known_wait).into();
         }
 
-        let (this, store, facts) = (this.clone(), store.clone(), *facts);
+        let (this, store) = (self.clone(), store.clone());
         Admission::Later(Box::pin(async move {
-            let charge = this.quota.for_store(cost, max_wait);
-            let Ok(Charged { wait, debt }) =
-                store.charge(&this.settings.name, facts.digest, charge).await
-            else {
-                return this.decide_without_store(&facts).await;
+            let charge = demand.quota.for_store(demand.cost, max_wait);
+            let Ok(charged) = store.charge(&this.settings.name, key, charge).await else {
+                return this.decide_without_store(demand, rules).await;
             };
-            this.learn(facts.key, nanos(debt), now);
+            let Charged { wait, debt } = charged;
+            this.meters.learn(&demand, charged, wait <= max_wait, now);
             if wait > max_wait {
-                return Err(this.refuse(wait));
+                return this.refuse(&demand, wait);
             }
-            if !wait.is_zero() {
-                let _counted = this.line(facts.key, now).and_then(|line| line.join(usize::MAX, 0));
+            if !wait.is_zero() && !rules.is_shadow {
+                let _counted = this.line(demand.key, now).join(usize::MAX, 0);
                 sleep(wait).await;
             }
-            Ok(this.token(nanos(debt.saturating_sub(wait))))
+            let standing = || Meter::bucket(demand.quota, nanos(debt)).standing(nanos(wait));
+            Ok(Token(this.usage(&demand.quota, standing)))
         }))
     }
 
-    async fn decide_without_store(self: &Arc<Self>, facts: &Facts) -> Result<Token, Refusal> {
+    async fn decide_without_store(
+        self: &Arc<Self>,
+        demand: Demand,
+        rules: Rules,
+    ) -> Result<Token, Refusal> {
         match self.settings.without_store {
-            WithoutStore::Allow => Ok(self.token(0)),
-            WithoutStore::Refuse => Err(self.refuse(RETRY_WITHOUT_STORE)),
-            WithoutStore::LimitLocally => match Self::enter_local(self, facts) {
-                Admission::Now(token) => Ok(token),
-                Admission::Later(decision) => decision.await,
-                Admission::Refused(refusal) => Err(refusal),
-            },
+            WithoutStore::Allow => Ok(Token(None)),
+            WithoutStore::Refuse => self.refuse(&demand, RETRY_WITHOUT_STORE),
+            WithoutStore::LimitLocally => self.enter_local(&demand, &rules).decided().await,
         }
     }
 }

@@ -1,4 +1,4 @@
-use std::{hash::Hash, sync::Arc};
+use std::{hash::Hash, num::NonZeroU32, sync::Arc};
 
 use tokio::time::Instant;
 
@@ -26,7 +26,7 @@ impl RateLimitHandle {
 
     /// How many tokens the bucket holds now.
     pub fn remaining(&self) -> u32 {
-        self.buckets.quota.remaining(self.buckets.debt(self.key, Instant::now()))
+        self.buckets.meters.standing(self.key, self.buckets.rules.load().quota, Instant::now()).0
     }
 
     /// How many calls wait for tokens.
@@ -34,19 +34,20 @@ impl RateLimitHandle {
         self.buckets.queued(self.key)
     }
 
-    /// How many calls the whole limiter has refused.
+    /// How many calls the whole limiter has refused, or in shadow would have.
     pub fn refused(&self) -> u64 {
         self.buckets.refused.get()
     }
 
     /// How many keys have a bucket that is not full.
     pub fn keys(&self) -> usize {
-        self.buckets.keys()
+        self.buckets.meters.keys(self.buckets.rules.load().quota)
     }
 
     /// Takes tokens, without waiting, for work that does not go through a tower service. Like the
     /// rest of the handle it goes by this instance's buckets, and does not ask a shared store.
     pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
-        self.buckets.try_take(self.key, cost).map(drop).map_err(|refusal| refusal.why)
+        let Some(cost) = NonZeroU32::new(cost) else { return Ok(()) };
+        self.buckets.try_take(self.key, cost).map_err(|refusal| refusal.why)
     }
 }

@@ -1,13 +1,17 @@
-//! The rate limiter: a token bucket or a leaky bucket.
+//! The rate limiter: a token bucket, a leaky bucket, a warm-up or a sliding window.
 
 mod buckets;
 mod builder;
-mod engine;
 mod fleet;
+mod gcra;
 mod handle;
+mod meter;
+mod meters;
+mod quota;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod warm_up;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,6 +20,7 @@ pub use self::{
     builder::RateLimitBuilder,
     fleet::WithoutStore,
     handle::RateLimitHandle,
+    quota::Plan,
     usage::{QuotaUsage, Token},
 };
 use crate::{

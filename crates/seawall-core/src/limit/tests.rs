@@ -75,6 +75,32 @@ proptest! {
     }
 
     #[test]
+    fn no_stretch_of_a_sliding_window_has_more_than_its_count(
+        period in 1..200u64, count in 1..10u32, queue in 0..10usize, calls in calls(),
+    ) {
+        let passed = paused(passed(RateLimit::per(count, ms(period)).sliding_window().queue(queue), &calls));
+        for (first, (from, _)) in passed.iter().enumerate() {
+            let within = passed[first..].iter().take_while(|(at, _)| *at < *from + ms(period));
+            prop_assert!(within.map(|(_, cost)| cost).sum::<u32>() <= count);
+        }
+    }
+
+    #[test]
+    fn a_sliding_window_refuses_only_what_would_not_fit(period in 1..200u64, count in 1..10u32, calls in calls()) {
+        paused(async {
+            let handle = RateLimit::per(count, ms(period)).sliding_window().build().unwrap().handle();
+            let mut window = Vec::<(Instant, u32)>::new();
+            for (pause, cost, _) in calls {
+                advance(ms(pause)).await;
+                window.retain(|(at, _)| at.elapsed() < ms(period));
+                let fits = window.iter().map(|(_, cost)| cost).sum::<u32>() + cost <= count;
+                assert_eq!(handle.try_acquire(cost).is_ok(), fits);
+                window.extend(fits.then(|| (Instant::now(), cost)));
+            }
+        });
+    }
+
+    #[test]
     fn a_leaky_bucket_spaces_calls_by_their_cost(interval in 1..50u64, queue in 0..10usize, calls in calls()) {
         let passed = paused(passed(RateLimit::per(1, ms(interval)).leaky_bucket(queue), &calls));
         prop_assert!(!passed.is_empty());

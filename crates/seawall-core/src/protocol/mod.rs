@@ -8,6 +8,8 @@ mod pattern;
 mod plain;
 mod upload;
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 pub(crate) use self::pattern::plain_layer;
@@ -65,9 +67,38 @@ pub trait Call<Res, Err> {
         true
     }
 
+    /// Whether making the call twice is known to do no more than making it once.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+
+    /// What the service said about being called again.
+    fn pushback(&self, _result: &Result<Res, Err>) -> Pushback {
+        Pushback::Unsaid
+    }
+
     /// Tells the caller how much of its quota is left.
     fn report_quota(&self, _result: &mut Result<Res, Err>, _usage: &QuotaUsage) {}
 }
+
+/// What a service said about being called again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pushback {
+    /// Nothing.
+    Unsaid,
+    /// Not before this long.
+    After(Duration),
+    /// Not at all.
+    Never,
+}
+
+/// A protocol whose requests say whether they are safe to repeat.
+#[diagnostic::on_unimplemented(
+    message = "seawall cannot tell which requests of a plain service are safe to repeat",
+    note = "say so on the builder, with `.safe_if(|request| ..)`",
+    note = "on axum, tonic or hyper, call `.http()` on the layer"
+)]
+pub trait HasMethods {}
 
 /// Shows users' closures the part of a request that they read.
 pub trait Inspect<Req> {
@@ -86,8 +117,8 @@ pub trait Resend<Req> {
     /// Returns the request to send first, and a spare.
     fn keep(&self, request: Req) -> (Req, Self::Spare);
 
-    /// The request again, unless it can no longer be made whole.
-    fn resend(spare: &Self::Spare) -> Option<Req>;
+    /// The request again, to be sent after `delay`, unless it can no longer be made whole.
+    fn resend(spare: &Self::Spare, delay: Duration) -> Option<Req>;
 }
 
 /// Turns a fallback's answer into a response of the service that it stands in for.

@@ -1,5 +1,7 @@
 //! The protocol of ordinary typed services.
 
+use std::time::Duration;
+
 use super::{Adopt, Call, Inspect, Outcome, Protocol, Resend};
 use crate::{Rejectable, Rejection, fallback::Cause};
 
@@ -67,7 +69,7 @@ impl<Req: Clone, C> Resend<Req> for Plain<C> {
         (request.clone(), request)
     }
 
-    fn resend(spare: &Req) -> Option<Req> {
+    fn resend(spare: &Req, _delay: Duration) -> Option<Req> {
         Some(spare.clone())
     }
 }

@@ -105,6 +105,8 @@ pub struct Lease {
 pub enum End {
     /// With a value.
     Write(Record),
+    /// The origin's answer cannot be kept, and outdates the record that is there.
+    Delete,
     /// The load ended with nothing to share.
     Empty,
     /// The load was given up.
@@ -138,6 +140,13 @@ pub enum Target {
 pub enum Event {
     /// An instance has invalidated something.
     Invalidated(Target),
+    /// An instance has invalidated a resource with [`Acquire::ByInvalidating`].
+    Seized {
+        /// The resource.
+        resource: Digest,
+        /// The owner of the new lease.
+        owner: Digest,
+    },
     /// A lease that someone was refused has ended.
     Released {
         /// The place's resource.

@@ -1,19 +1,23 @@
 //! What a key filter needs of a store.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::StoreFuture;
 
+/// How long an inserted key is kept by rebuilds that were not given it, as when its row had not
+/// been committed yet.
+pub const INSERT_GRACE: Duration = Duration::from_mins(10);
+
 /// A Bloom filter that several instances share.
 ///
-/// It has two bitmaps. *Live* answers lookups. *Recent* has the keys inserted since the last
-/// rebuild, which the next one keeps. A store that may have lost a write to either must answer
-/// [`Lookup::Unloaded`] until a rebuild that began after the loss has finished.
+/// The *live* bitmap answers lookups. Inserted keys are also kept apart, for [`INSERT_GRACE`] and
+/// through at least one rebuild, even while the filter is not loaded. A store that may have lost an
+/// insert must answer [`Lookup::Unloaded`] until a rebuild that began after the loss has finished.
 pub trait FilterStore: Send + Sync + 'static {
     /// Whether all these bits are set.
     fn look_up<'a>(&'a self, filter: &'a FilterShape, bits: &'a [u32]) -> StoreFuture<'a, Lookup>;
 
-    /// Sets these bits in both bitmaps. If the stored filter has another shape, unloads it.
+    /// Sets these bits. If the stored filter has another shape, unloads it.
     fn insert<'a>(&'a self, filter: &'a FilterShape, bits: &'a [u32]) -> StoreFuture<'a, ()>;
 
     /// Forgets the filter, and fails any rebuild that is under way.
@@ -22,7 +26,7 @@ pub trait FilterStore: Send + Sync + 'static {
     /// Makes sure that inserts are recorded from now on, and returns a stamp for `finish_rebuild`.
     fn begin_rebuild<'a>(&'a self, filter: &'a FilterShape) -> StoreFuture<'a, String>;
 
-    /// Makes `bitmap` with the recent bits live, and empties recent. If another rebuild has
+    /// Makes `bitmap`, with the inserts that are kept, live. If another rebuild has
     /// finished since the stamp, only adds `bitmap` to live. Fails if inserts may have been lost
     /// since the stamp. Bit 0 is the highest of the first byte.
     fn finish_rebuild<'a>(

@@ -26,6 +26,9 @@ pub struct Charge {
     /// The time in which one token is gained. If it has changed, the debt must be converted so
     /// that it stands for as many tokens as before.
     pub interval: Duration,
+    /// If present, the limiter is a sliding window of this length, in which at most `burst` tokens
+    /// may be taken. Its debt is one interval for each token in the window.
+    pub window: Option<Duration>,
     /// How many tokens the bucket holds.
     pub burst: u32,
     /// How many the call takes.

@@ -14,7 +14,7 @@ pub use self::{
     cache::{
         Acquire, Acquired, CacheStore, End, Event, Lease, Listener, Place, Reading, Record, Target,
     },
-    filter::{FilterShape, FilterStore, Lookup},
+    filter::{FilterShape, FilterStore, INSERT_GRACE, Lookup},
     limit::{Charge, Charged, LimitStore},
 };
 pub use crate::key::Digest;

@@ -1,6 +1,6 @@
 //! When a call is out of time, and how the code inside it finds that out.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, future::poll_fn, pin::pin, time::Duration};
 
 use tokio::time::Instant;
 
@@ -59,6 +59,19 @@ impl Deadline {
         Some(if is_fair { outer } else { Self::new(outer.at, SetBy::Caller) })
     }
 
+    /// Whether a call that has `waited` this long is being dropped for a limit that it had nearly
+    /// all of to itself.
+    pub(crate) fn was_missed_after(waited: Duration) -> bool {
+        let allowed = CURRENT.with_borrow(|limits| limits.expired_after);
+        allowed.is_some_and(|allowed| waited >= allowed - allowed / 10)
+    }
+
+    /// Makes this the current deadline inside a future, as on another thread.
+    pub(crate) async fn scope<T>(deadline: Option<Self>, future: impl Future<Output = T>) -> T {
+        let (mut limits, mut future) = (Limits { fixed: deadline, ..Limits::NONE }, pin!(future));
+        poll_fn(|cx| limits.scope(|| future.as_mut().poll(cx))).await
+    }
+
     /// Whether the enclosing deadline has come.
     pub(crate) fn has_passed() -> bool {
         Self::current().is_some_and(|deadline| deadline.remaining().is_zero())
@@ -99,6 +112,8 @@ thread_local! {
 pub(super) struct Limits {
     pub(super) fixed: Option<Deadline>,
     pub(super) moving: Option<Box<UploadLimits>>,
+    /// The time that the service had, while it is being dropped for taking too long.
+    pub(super) expired_after: Option<Duration>,
 }
 
 /// The limits that move with a request body.
@@ -111,7 +126,7 @@ pub(super) struct UploadLimits {
 }
 
 impl Limits {
-    pub(super) const NONE: Self = Self { fixed: None, moving: None };
+    pub(super) const NONE: Self = Self { fixed: None, moving: None, expired_after: None };
 
     /// The deadline as things stand.
     #[inline]

@@ -127,7 +127,7 @@ where
                 Deadline::earlier(callers, overall),
                 Deadline::inherited(settings.shortest),
             ),
-            moving: None,
+            ..Limits::NONE
         };
         let response = facts.timeout.or(settings.response);
         let idle = settings.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE));

@@ -5,19 +5,26 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http::{Request, request::Parts};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
+use seawall_core::time::after;
+use tokio::time::Instant;
 
 use super::RequestBody;
-use crate::body::{Polled, Room};
+use crate::{
+    body::{Polled, Room},
+    grpc,
+};
 
 /// What is kept of a request in order to send it again.
 pub struct Spare<B> {
     head: Parts,
+    deadline: Option<Instant>,
     recording: Arc<Mutex<Recording<B>>>,
 }
 
@@ -39,6 +46,7 @@ enum Rest<B> {
 impl<B: RequestBody> Spare<B> {
     pub(crate) fn keep(request: Request<B>, limit: usize) -> (Request<B>, Self) {
         let (head, mut body) = request.into_parts();
+        let deadline = grpc::timeout(&head.headers).map(|time| after(Instant::now(), time));
         let mut recording =
             Recording { frames: Vec::new(), room: Some(Room::new(limit)), rest: Rest::Gone };
         // What is there already is taken now. A small body is then whole from the start, and can
@@ -59,11 +67,11 @@ impl<B: RequestBody> Spare<B> {
         let rest = (!ended && error.is_none()).then_some(body);
         let first =
             Playback { recording: recording.clone(), played: 0, rest, error: error.map(Box::new) };
-        (Request::from_parts(head.clone(), B::rebuild(first)), Self { head, recording })
+        (Request::from_parts(head.clone(), B::rebuild(first)), Self { head, deadline, recording })
     }
 
     /// `None` if the body was too large or broke, or if another attempt is still reading it.
-    pub(crate) fn request(&self) -> Option<Request<B>> {
+    pub(crate) fn request(&self, delay: Duration) -> Option<Request<B>> {
         let mut recording = self.recording.lock();
         recording.room?;
         let rest = match std::mem::replace(&mut recording.rest, Rest::Gone) {
@@ -76,7 +84,11 @@ impl<B: RequestBody> Spare<B> {
         };
         drop(recording);
         let again = Playback { recording: self.recording.clone(), played: 0, rest, error: None };
-        Some(Request::from_parts(self.head.clone(), B::rebuild(again)))
+        let mut head = self.head.clone();
+        if let Some(deadline) = self.deadline {
+            grpc::set_timeout(&mut head.headers, deadline - after(Instant::now(), delay));
+        }
+        Some(Request::from_parts(head, B::rebuild(again)))
     }
 }
 

@@ -1,5 +1,5 @@
 -- ARGV[1] is the filter's shape as the caller has it.
-local state, live, recent, shape = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
+local state, live, recent, earlier, shape = KEYS[1], KEYS[2], KEYS[3], KEYS[4], ARGV[1]
 
 -- Changes with a restart or a failover, either of which may have lost writes.
 local function server()
@@ -7,21 +7,24 @@ local function server()
   return string.match(info, 'run_id:(%x+)') .. string.match(info, 'master_replid:(%x+)')
 end
 
--- The number of rebuilds, or nil if a part is missing or of another shape.
+-- The number of rebuilds, or nil if an insert may have been lost or the shape is another.
 local function rebuilds()
-  local found = redis.call('HMGET', state, 'shape', 'rebuilds')
-  local count = tonumber(found[2])
-  if found[1] ~= shape or not count or redis.call('EXISTS', live, recent) < 2 then
-    return nil
+  local found = redis.call('HMGET', state, 'shape', 'server', 'rebuilds')
+  if found[1] == shape and redis.call('EXISTS', live, recent, earlier) == 3 and found[2] == server() then
+    return tonumber(found[3])
   end
-  return count
 end
 
-local function has_every_insert()
-  return rebuilds() and redis.call('HGET', state, 'server') == server()
-end
-
-local function unload()
-  redis.call('UNLINK', state, live, recent)
+-- Makes sure that inserts are recorded. A lineage lasts for as long as none can have been lost.
+local function record_inserts(lineage)
+  -- A write that changes nothing, after which a full Redis lets the script go on.
+  redis.call('HDEL', state, 'none')
+  if not rebuilds() then
+    redis.call('UNLINK', state, live)
+    for _, bitmap in ipairs({live, recent, earlier}) do
+      redis.call('SET', bitmap, '', 'NX')
+    end
+    redis.call('HSET', state, 'shape', shape, 'server', server(), 'lineage', lineage, 'rebuilds', 0)
+  end
 end
 

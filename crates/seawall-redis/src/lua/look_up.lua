@@ -1,5 +1,5 @@
 -- Gives -1 if the filter cannot say, and otherwise 1 or 0, with the generation.
-if (rebuilds() or 0) == 0 or not has_every_insert() then
+if (rebuilds() or 0) == 0 then
   return {-1, 0}
 end
 local generation = tonumber(redis.call('HGET', state, 'generation'))

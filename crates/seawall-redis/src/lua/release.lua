@@ -7,7 +7,9 @@ if holder ~= owner then
   return 0
 end
 
-if record then
+if record == '' then
+  redis.call('HDEL', key, 'v:' .. variant, 'm:' .. variant)
+elseif record then
   while redis.call('HLEN', key) > MAX_FIELDS do
     local field = redis.call('HRANDFIELD', key)
     local other = string.sub(field, 3)

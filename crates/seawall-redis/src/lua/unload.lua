@@ -1,2 +1,1 @@
-unload()
-return 0
+return redis.call('UNLINK', KEYS[1], KEYS[2])

@@ -1,7 +1,7 @@
 use seawall_core::{
     ConfigError, breaker::Breaker, bulkhead::Bulkhead, cache::CacheLayer, coalesce::Coalesce,
-    config::IntoLayer, fallback::Fallback, filter::KeyFilterLayer, gate::Station, key::Reads,
-    limit::RateLimit, share::Sharing, timeout::Timeout,
+    config::IntoLayer, fallback::Fallback, filter::KeyFilterLayer, gate::Station, hedge::Hedge,
+    key::Reads, limit::RateLimit, retry::Retry, share::Sharing, timeout::Timeout,
 };
 
 use super::{Guards, Off, Stack};
@@ -12,7 +12,7 @@ use super::{Guards, Off, Stack};
 /// stacks too. The first bad setting is reported by [`build`](Self::build).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct StackBuilder<T, C = Off, F = Off>(Result<Stack<T, C, F>, ConfigError>);
+pub struct StackBuilder<T, C = Off, F = Off, R = Off>(Result<Stack<T, C, F, R>, ConfigError>);
 
 impl<T> StackBuilder<T> {
     pub(super) fn new() -> Self {
@@ -27,12 +27,12 @@ impl<T> StackBuilder<T> {
                 attempt,
                 bulkhead: Station::default(),
             };
-            Stack { guards, sharing: Off, fallback: Off }
+            Stack { guards, sharing: Off, fallback: Off, repeating: Off }
         }))
     }
 }
 
-impl<T, C, F> StackBuilder<T, C, F> {
+impl<T, C, F, R> StackBuilder<T, C, F, R> {
     /// Limits what each caller may ask, before anything else is done for it.
     pub fn client_limit<K: Reads<T>>(self, limit: impl IntoLayer<Layer = RateLimit<K>>) -> Self {
         self.guard(limit.into_layer("client_limit"), |guards, limit| {
@@ -74,7 +74,7 @@ impl<T, C, F> StackBuilder<T, C, F> {
     }
 
     /// The stack, or the first setting that was wrong.
-    pub fn build(self) -> Result<Stack<T, C, F>, ConfigError> {
+    pub fn build(self) -> Result<Stack<T, C, F, R>, ConfigError> {
         self.0
     }
 
@@ -90,38 +90,66 @@ impl<T, C, F> StackBuilder<T, C, F> {
     }
 }
 
-impl<T, F> StackBuilder<T, Off, F> {
+impl<T, F, R> StackBuilder<T, Off, F, R> {
     /// Answers from a cache, which also coalesces its misses.
-    pub fn cache<R: Sharing>(
+    pub fn cache<S: Sharing>(
         self,
-        cache: impl IntoLayer<Layer = CacheLayer<R>>,
-    ) -> StackBuilder<T, CacheLayer<R>, F> {
+        cache: impl IntoLayer<Layer = CacheLayer<S>>,
+    ) -> StackBuilder<T, CacheLayer<S>, F, R> {
         self.sharing(cache.into_layer("cache"))
     }
 
     /// Lets identical calls share one call, and stores nothing.
-    pub fn coalesce<R: Sharing>(
+    pub fn coalesce<S: Sharing>(
         self,
-        coalesce: impl IntoLayer<Layer = Coalesce<R>>,
-    ) -> StackBuilder<T, Coalesce<R>, F> {
+        coalesce: impl IntoLayer<Layer = Coalesce<S>>,
+    ) -> StackBuilder<T, Coalesce<S>, F, R> {
         self.sharing(coalesce.into_layer("coalesce"))
     }
 
-    fn sharing<C>(self, layer: Result<C, ConfigError>) -> StackBuilder<T, C, F> {
-        StackBuilder(self.0.and_then(|Stack { guards, fallback, .. }| {
-            Ok(Stack { guards, sharing: layer?, fallback })
+    pub(crate) fn sharing<C>(self, layer: Result<C, ConfigError>) -> StackBuilder<T, C, F, R> {
+        StackBuilder(self.0.and_then(|Stack { guards, fallback, repeating, .. }| {
+            Ok(Stack { guards, sharing: layer?, fallback, repeating })
         }))
     }
 }
 
-impl<T, C> StackBuilder<T, C, Off> {
+impl<T, C, R> StackBuilder<T, C, Off, R> {
     /// Answers from another source when neither the cache nor the origin can.
     pub fn fallback<A>(
         self,
         fallback: impl IntoLayer<Layer = Fallback<A>>,
-    ) -> StackBuilder<T, C, Fallback<A>> {
-        StackBuilder(self.0.and_then(|Stack { guards, sharing, .. }| {
-            Ok(Stack { guards, sharing, fallback: fallback.into_layer("fallback")? })
+    ) -> StackBuilder<T, C, Fallback<A>, R> {
+        self.standby(fallback.into_layer("fallback"))
+    }
+
+    pub(crate) fn standby<F>(self, layer: Result<F, ConfigError>) -> StackBuilder<T, C, F, R> {
+        StackBuilder(self.0.and_then(|Stack { guards, sharing, repeating, .. }| {
+            Ok(Stack { guards, sharing, fallback: layer?, repeating })
+        }))
+    }
+}
+
+impl<T, C, F> StackBuilder<T, C, F, Off> {
+    /// Makes a failed call again.
+    pub fn retry<K>(
+        self,
+        retry: impl IntoLayer<Layer = Retry<K>>,
+    ) -> StackBuilder<T, C, F, Retry<K>> {
+        self.repeating(retry.into_layer("retry"))
+    }
+
+    /// Sends a slow call a second time.
+    pub fn hedge<K>(
+        self,
+        hedge: impl IntoLayer<Layer = Hedge<K>>,
+    ) -> StackBuilder<T, C, F, Hedge<K>> {
+        self.repeating(hedge.into_layer("hedge"))
+    }
+
+    pub(crate) fn repeating<R>(self, layer: Result<R, ConfigError>) -> StackBuilder<T, C, F, R> {
+        StackBuilder(self.0.and_then(|Stack { guards, sharing, fallback, .. }| {
+            Ok(Stack { guards, sharing, fallback, repeating: layer? })
         }))
     }
 }

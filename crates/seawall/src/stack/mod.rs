@@ -9,6 +9,7 @@
 //! | `fallback` | It answers for everything below, and is never cached. |
 //! | `key_filter` | A key that does not exist costs no lookup, and its refusal is never cached. |
 //! | `cache` or `coalesce` | Hits cost the origin's guards nothing. Stale data can answer for an open circuit or a timeout. |
+//! | `retry` or `hedge` | A shared call is repeated once for all its waiters. Each attempt meets the guards below. |
 //! | `breaker` | An open circuit spends no tokens. |
 //! | `origin_limit` | Only calls that will reach the origin are counted. |
 //! | `timeout` | It covers the wait in the bulkhead's queue, and the breaker sees it. |
@@ -56,12 +57,13 @@ use crate::http::Parts;
 /// Several layers as one. Clones share their state.
 ///
 /// `T` is what its closures read: [`Parts`] for HTTP, or a plain service's request. `C` is its
-/// cache or coalescer and `F` its fallback, if it has them. So a stack for HTTP is a `Stack`, or
-/// with a cache a `Stack<Parts, HttpCache>`.
-pub struct Stack<T = Parts, C = Off, F = Off> {
+/// cache or coalescer, `F` its fallback and `R` its retry or hedge, if it has them. So a stack for
+/// HTTP is a `Stack`, or with a cache a `Stack<Parts, HttpCache>`.
+pub struct Stack<T = Parts, C = Off, F = Off, R = Off> {
     guards: Guards<T>,
     sharing: C,
     fallback: F,
+    repeating: R,
 }
 
 /// The places whose type is the same whether or not they are filled.
@@ -82,7 +84,7 @@ impl<T> Stack<T> {
     }
 }
 
-impl<T, C, F> Stack<T, C, F> {
+impl<T, C, F, R> Stack<T, C, F, R> {
     /// The handle of the limit on each client.
     pub fn client_limit(&self) -> Option<RateLimitHandle> {
         self.guards.client_limit.handle()
@@ -101,6 +103,11 @@ impl<T, C, F> Stack<T, C, F> {
     /// The cache or the coalescer.
     pub fn cache(&self) -> &C {
         &self.sharing
+    }
+
+    /// The retry or the hedge.
+    pub fn retry(&self) -> &R {
+        &self.repeating
     }
 
     /// The breaker's handle.
@@ -131,15 +138,16 @@ type Origin<T, S, P> =
 type Lookup<T, C, S, P> = Under<Station<FilterState, T>, Under<C, S, P>, P>;
 type Entrance<T, S, P> = Under<Timeout, Under<Station<Buckets, T>, S, P>, P>;
 
-impl<T, C: Pattern, F: Pattern> Pattern for Stack<T, C, F> {
-    type Service<S, P> = Entrance<T, Under<F, Lookup<T, C, Origin<T, S, P>, P>, P>, P>;
+impl<T, C: Pattern, F: Pattern, R: Pattern> Pattern for Stack<T, C, F, R> {
+    type Service<S, P> = Entrance<T, Under<F, Lookup<T, C, Under<R, Origin<T, S, P>, P>, P>, P>, P>;
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        let Self { guards, sharing, fallback } = self;
+        let Self { guards, sharing, fallback, repeating } = self;
         let service = guards.bulkhead.apply(inner, protocol.clone());
         let service = guards.attempt.apply(service, protocol.clone());
         let service = guards.origin_limit.apply(service, protocol.clone());
         let service = guards.breaker.apply(service, protocol.clone());
+        let service = repeating.apply(service, protocol.clone());
         let service = sharing.apply(service, protocol.clone());
         let service = guards.key_filter.apply(service, protocol.clone());
         let service = fallback.apply(service, protocol.clone());
@@ -148,7 +156,7 @@ impl<T, C: Pattern, F: Pattern> Pattern for Stack<T, C, F> {
     }
 }
 
-impl<S, T, C: Pattern, F: Pattern> Layer<S> for Stack<T, C, F> {
+impl<S, T, C: Pattern, F: Pattern, R: Pattern> Layer<S> for Stack<T, C, F, R> {
     type Service = Under<Self, S, Plain>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -156,7 +164,7 @@ impl<S, T, C: Pattern, F: Pattern> Layer<S> for Stack<T, C, F> {
     }
 }
 
-impl<T, C: Clone, F: Clone> Clone for Stack<T, C, F> {
+impl<T, C: Clone, F: Clone, R: Clone> Clone for Stack<T, C, F, R> {
     fn clone(&self) -> Self {
         let Guards { deadline, client_limit, key_filter, breaker, origin_limit, attempt, bulkhead } =
             &self.guards;
@@ -169,11 +177,16 @@ impl<T, C: Clone, F: Clone> Clone for Stack<T, C, F> {
             attempt: attempt.clone(),
             bulkhead: bulkhead.clone(),
         };
-        Self { guards, sharing: self.sharing.clone(), fallback: self.fallback.clone() }
+        Self {
+            guards,
+            sharing: self.sharing.clone(),
+            fallback: self.fallback.clone(),
+            repeating: self.repeating.clone(),
+        }
     }
 }
 
-impl<T, C, F> fmt::Debug for Stack<T, C, F> {
+impl<T, C, F, R> fmt::Debug for Stack<T, C, F, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stack").finish_non_exhaustive()
     }

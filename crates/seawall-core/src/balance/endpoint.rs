@@ -1,0 +1,224 @@
+//! One endpoint: its service, its health and its load.
+
+use std::{
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    breaker::{BreakerHandle, State, Ticket},
+    gate::Pass,
+    key::Digester,
+    protocol::{Call, Guard, Outcome, Upload, Watch},
+};
+
+/// How fast a bad latency is forgotten, so that an endpoint that is being avoided is tried again.
+const MEMORY: Duration = Duration::from_secs(5);
+/// The least that a failure counts for, so that failing fast never looks like being fast.
+const PENALTY: Duration = Duration::from_secs(1);
+/// How many health checks in a row an endpoint must fail.
+const FAILED_CHECKS: u32 = 2;
+
+/// What a balancer knows of one endpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EndpointStatus {
+    /// Its name.
+    pub name: String,
+    /// Its share of the calls.
+    pub weight: NonZeroU32,
+    /// Whether it is given calls.
+    pub state: EndpointState,
+    /// Its calls in flight.
+    pub in_flight: usize,
+}
+
+/// Whether an endpoint is given calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EndpointState {
+    /// It is.
+    Active,
+    /// Its calls failed. It comes back when a probe succeeds.
+    Ejected,
+    /// Its health checks fail. It comes back when one passes.
+    Unhealthy,
+    /// It would be one of those two, but so would all the others.
+    LastResort,
+}
+
+pub(super) struct Endpoint<S> {
+    /// The lock only spares the service a `Sync` bound.
+    pub(super) service: Mutex<S>,
+    pub(super) vitals: Arc<Vitals>,
+}
+
+#[derive(Debug)]
+pub(super) struct Vitals {
+    pub(super) id: u32,
+    pub(super) name: String,
+    /// A hash of the name that every instance agrees on.
+    pub(super) seed: u64,
+    pub(super) weight: NonZeroU32,
+    /// Its standing in the weighted round robin.
+    pub(super) credit: AtomicI64,
+    pub(super) in_flight: AtomicUsize,
+    pub(super) breaker: BreakerHandle,
+    failed_checks: AtomicU32,
+    history: Mutex<History>,
+}
+
+#[derive(Debug, Default)]
+struct History {
+    /// In seconds, as of when. It jumps up at once, and comes down slowly.
+    latency: Option<(f64, Instant)>,
+    last_success: Option<Instant>,
+}
+
+impl Vitals {
+    pub(super) fn new(name: String, weight: NonZeroU32, breaker: BreakerHandle) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: MADE.fetch_add(1, Relaxed).wrapping_add(1),
+            seed: std::hash::Hasher::finish(Digester::new("endpoint").field(&name)),
+            name,
+            weight,
+            credit: AtomicI64::new(0),
+            in_flight: AtomicUsize::new(0),
+            breaker,
+            failed_checks: AtomicU32::new(0),
+            history: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_available(&self) -> bool {
+        self.is_healthy() && self.breaker.would_admit()
+    }
+
+    pub(super) fn is_healthy(&self) -> bool {
+        self.failed_checks.load(Relaxed) < FAILED_CHECKS
+    }
+
+    pub(super) fn checked(&self, passed: bool) {
+        let was_healthy = self.is_healthy();
+        self.failed_checks
+            .update(Relaxed, Relaxed, |failed| if passed { 0 } else { failed.saturating_add(1) });
+        if was_healthy != self.is_healthy() {
+            tracing::warn!(endpoint = ?self.name, is_healthy = passed, "endpoint's health changed");
+        }
+    }
+
+    pub(super) fn status(&self) -> EndpointStatus {
+        let state = match self.breaker.state() {
+            _ if !self.is_healthy() => EndpointState::Unhealthy,
+            State::Closed => EndpointState::Active,
+            _ => EndpointState::Ejected,
+        };
+        EndpointStatus {
+            name: self.name.clone(),
+            weight: self.weight,
+            state,
+            in_flight: self.in_flight.load(Relaxed),
+        }
+    }
+
+    pub(super) fn last_success(&self) -> Option<Instant> {
+        self.history.lock().last_success
+    }
+
+    /// In seconds. `None` before its first answer.
+    pub(super) fn latency(&self, now: Instant) -> Option<f64> {
+        self.history.lock().latency.map(|(latency, then)| latency * kept_after(now - then))
+    }
+
+    fn answered(&self, took: Duration, outcome: Outcome) {
+        let (now, mut history) = (Instant::now(), self.history.lock());
+        let (known, then) = history.latency.unwrap_or((0.0, now));
+        let took = match outcome {
+            Outcome::Success => took.as_secs_f64().max(1e-6),
+            // All that is known is that it would have taken longer.
+            Outcome::Abandoned => took.as_secs_f64().max(known),
+            Outcome::Failure | Outcome::Neutral => (took.max(PENALTY) * 2).as_secs_f64(),
+        };
+        let kept = kept_after(now - then);
+        history.latency = Some((took.max(known * kept + took * (1.0 - kept)), now));
+        if outcome == Outcome::Success {
+            history.last_success = Some(now);
+        }
+    }
+}
+
+fn kept_after(time: Duration) -> f64 {
+    (-time.div_duration_f64(MEMORY)).exp()
+}
+
+/// One call to an endpoint, counted until its body ends.
+#[derive(Debug)]
+pub struct Visit {
+    vitals: Arc<Vitals>,
+    /// Absent for a last resort.
+    ticket: Option<Ticket>,
+    /// Until the head has been timed.
+    start: Option<Instant>,
+}
+
+impl Visit {
+    pub(super) fn new(vitals: Arc<Vitals>, ticket: Option<Ticket>) -> Self {
+        vitals.in_flight.fetch_add(1, Relaxed);
+        Self { vitals, ticket, start: Some(Instant::now()) }
+    }
+
+    fn answered(&mut self, outcome: Outcome) {
+        if let Some(start) = self.start.take() {
+            self.vitals.answered(start.elapsed(), outcome);
+        }
+    }
+}
+
+impl Pass for Visit {
+    fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
+        if let Some(ticket) = &mut self.ticket {
+            ticket.start(upload);
+        }
+    }
+
+    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
+        call.watch(result, self);
+    }
+}
+
+impl Guard for Visit {
+    fn settle(&mut self, outcome: Outcome) {
+        match self.start {
+            None if outcome == Outcome::Failure => self.vitals.answered(Duration::ZERO, outcome),
+            _ => self.answered(outcome),
+        }
+        if let Some(ticket) = self.ticket.take() {
+            ticket.record(outcome);
+        }
+    }
+
+    fn body_follows(&mut self, head: Outcome) -> Watch {
+        self.answered(head);
+        if let Some(ticket) = self.ticket.take_if(|ticket| ticket.body_follows(head) == Watch::Done)
+        {
+            ticket.record(head);
+        }
+        Watch::Body
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.answered(Outcome::Abandoned);
+        self.vitals.in_flight.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,164 @@
+//! What one key has spent, in each shape of limiter. Times are nanoseconds on the limiter's clock.
+
+use std::{collections::VecDeque, num::NonZeroU32, time::Duration};
+
+use super::{
+    gcra,
+    quota::{Quota, Shape},
+    warm_up::WarmUp,
+};
+use crate::{key::Claim, store::Charged, time::nanos};
+
+#[derive(Debug)]
+pub(super) struct Meter {
+    pub(super) quota: Quota,
+    /// When a bucket is full, or a warming limiter is free.
+    due: u64,
+    detail: Detail,
+}
+
+#[derive(Debug)]
+enum Detail {
+    Bucket,
+    /// How many of the tokens that a cold limiter has stored up have been used.
+    Warmth(f64),
+    Log(Box<Log>),
+}
+
+/// The calls in a sliding window, oldest first.
+#[derive(Debug, Default)]
+struct Log {
+    calls: VecDeque<(u64, u32)>,
+    total: u64,
+    /// A shared store has refused calls of this cost until the meter's `due`.
+    refused_cost: u32,
+}
+
+impl Meter {
+    pub(super) fn new(quota: Quota) -> Self {
+        let detail = match quota.shape {
+            Shape::TokenBucket | Shape::LeakyBucket => Detail::Bucket,
+            Shape::WarmUp { .. } => Detail::Warmth(0.0),
+            Shape::SlidingWindow => Detail::Log(Box::default()),
+        };
+        Self { quota, due: 0, detail }
+    }
+
+    pub(super) fn bucket(quota: Quota, full_at: u64) -> Self {
+        Self { quota, due: full_at, detail: Detail::Bucket }
+    }
+
+    /// Goes over to another quota of the same shape. What has been spent stays spent.
+    pub(super) fn follow(&mut self, quota: &Quota, now: u64) {
+        if self.quota != *quota && matches!(self.detail, Detail::Bucket) {
+            self.due = now + quota.convert(self.debt(now), &self.quota);
+        }
+        self.quota = *quota;
+    }
+
+    pub(super) fn charge(&mut self, cost: NonZeroU32, at: u64) -> Result<(), Duration> {
+        let debt = self.debt(at);
+        if matches!(self.detail, Detail::Bucket) {
+            return gcra::charge(&self.quota, debt, cost).map(|debt| self.due = at + debt);
+        }
+        match self.wait(0, cost, at) {
+            Duration::ZERO => self.spend(cost, at),
+            wait => return Err(wait),
+        }
+        Ok(())
+    }
+
+    /// How long until a call passes at the soonest, behind others whose costs add up to `ahead`.
+    pub(super) fn wait(&self, ahead: u64, cost: NonZeroU32, now: u64) -> Duration {
+        let (quota, debt) = (&self.quota, Duration::from_nanos(self.debt(now)));
+        let Detail::Log(log) = &self.detail else {
+            let spare = quota.burst_for(cost).saturating_sub(cost.get());
+            return (debt + quota.time_for(ahead)).saturating_sub(quota.time_for(spare.into()));
+        };
+        let (count, wanted) = (u64::from(quota.count.max(1)), ahead + u64::from(cost.get()));
+        let whole_windows = (wanted - 1) / count;
+        let must_leave = (log.total + wanted - whole_windows * count).saturating_sub(count);
+        let room_at = log.when_gone(must_leave).map_or(0, |made| made + nanos(quota.period));
+        let later = quota.period.saturating_mul(whole_windows.try_into().unwrap_or(u32::MAX));
+        let wait = Duration::from_nanos(room_at.saturating_sub(now)).saturating_add(later);
+        if cost.get() >= log.refused_cost { wait.max(debt) } else { wait }
+    }
+
+    /// The tokens that are there now, and the time until all are.
+    pub(super) fn standing(&self, now: u64) -> (u32, Duration) {
+        let burst = u64::from(self.quota.burst_for(NonZeroU32::MIN));
+        let (spent, full_at) = match &self.detail {
+            Detail::Log(log) => {
+                let period = nanos(self.quota.period);
+                let gone = log.calls.iter().take_while(|(made, _)| made + period <= now);
+                let gone: u64 = gone.map(|(_, cost)| u64::from(*cost)).sum();
+                let spent = if self.due > now { burst } else { log.total - gone };
+                (spent, log.calls.back().map_or(0, |(made, _)| made + period).max(self.due))
+            }
+            _ => (self.debt(now).div_ceil(self.quota.interval), self.due),
+        };
+        (burst.saturating_sub(spent) as u32, Duration::from_nanos(full_at.saturating_sub(now)))
+    }
+
+    /// An empty bucket is never forgotten, for that would let a throttled caller through.
+    pub(super) fn claim(&self, now: u64) -> Claim {
+        match (self.standing(now), self.quota.shape) {
+            ((0, reset), _) if !reset.is_zero() => Claim::Firm,
+            (_, Shape::WarmUp { period, .. }) if self.due + nanos(period) > now => {
+                Claim::Weak { rank: self.due }
+            }
+            ((_, Duration::ZERO), _) => Claim::Lapsed,
+            ((_, reset), _) => Claim::Weak { rank: nanos(reset) },
+        }
+    }
+
+    /// Takes in what a shared store decided about a call that was sent to it at `sent`.
+    pub(super) fn learn(&mut self, cost: NonZeroU32, charged: Charged, admitted: bool, sent: u64) {
+        match &mut self.detail {
+            Detail::Log(_) if admitted => self.spend(cost, sent),
+            Detail::Log(log) => {
+                (log.refused_cost, self.due) = (cost.get(), sent + nanos(charged.wait))
+            }
+            _ => self.due = self.due.max(sent + nanos(charged.debt)),
+        }
+    }
+
+    fn debt(&self, now: u64) -> u64 {
+        self.due.saturating_sub(now)
+    }
+
+    fn spend(&mut self, cost: NonZeroU32, at: u64) {
+        match (&mut self.detail, self.quota.shape) {
+            (Detail::Log(log), _) => log.push(cost.get(), at, nanos(self.quota.period)),
+            (Detail::Warmth(warmth), Shape::WarmUp { period, cold_factor }) => {
+                let curve =
+                    WarmUp::new(self.quota.interval as f64, nanos(period) as f64, cold_factor);
+                let before = curve.cooled(*warmth, at.saturating_sub(self.due) as f64);
+                let (after, time) = curve.take(before, cost.get().into());
+                (*warmth, self.due) =
+                    (after, at + nanos(Duration::from_nanos(time.round() as u64)));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Log {
+    fn push(&mut self, cost: u32, at: u64, period: u64) {
+        while let Some((_, gone)) = self.calls.pop_front_if(|(made, _)| *made + period <= at) {
+            self.total -= u64::from(gone);
+        }
+        // Threads may read the clock in one order and come here in another.
+        self.calls.push_back((self.calls.back().map_or(at, |(latest, _)| at.max(*latest)), cost));
+        self.total += u64::from(cost);
+    }
+
+    /// When the call was made with which this many tokens will have left the window.
+    fn when_gone(&self, tokens: u64) -> Option<u64> {
+        let mut left = tokens.checked_sub(1)?;
+        let is_the_one = |(_, cost): &&(u64, u32)| {
+            left.checked_sub((*cost).into()).map(|rest| left = rest).is_none()
+        };
+        self.calls.iter().find(is_the_one).map(|(made, _)| *made)
+    }
+}

@@ -1,0 +1,133 @@
+//! A client for one address, over HTTP/1.1 or cleartext HTTP/2.
+
+use std::{
+    fmt, io,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, Uri, Version, header::HOST, uri::Authority};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use hyper::{body::Incoming, client::conn::http2};
+use hyper_util::{
+    client::legacy::Client,
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+};
+use seawall_core::BoxFuture;
+use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+use tower::{BoxError, Service};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(2);
+/// How long an HTTP/2 connection with calls on it may be silent before it is pinged. It is the
+/// least that gRPC servers allow by default.
+const PING_AFTER: Duration = Duration::from_secs(300);
+
+type AnyBody = UnsyncBoxBody<Bytes, BoxError>;
+
+/// The client of an [`Upstream`](super::Upstream) without TLS.
+#[derive(Clone)]
+pub struct Cleartext(Arc<Connections>);
+
+struct Connections {
+    dialer: Dialer,
+    http1: Client<Dialer, AnyBody>,
+    /// One connection carries every call. A pool would open one for each authority that callers name.
+    http2: Mutex<Option<http2::SendRequest<AnyBody>>>,
+}
+
+impl Cleartext {
+    pub(super) fn new(address: String) -> Self {
+        let dialer = Dialer(address.into());
+        let http1 = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(dialer.clone());
+        Self(Arc::new(Connections { dialer, http1, http2: Mutex::new(None) }))
+    }
+}
+
+impl Connections {
+    async fn send_http2(
+        &self,
+        mut request: Request<AnyBody>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        if let Some(host) = request.headers_mut().remove(HOST) {
+            let mut uri = request.uri().clone().into_parts();
+            uri.authority = Authority::try_from(host.as_bytes()).ok().or(uri.authority);
+            *request.uri_mut() = uri.try_into()?;
+        }
+        // One limit for the wait too, or callers behind a dead address would each wait in turn.
+        let mut sender =
+            timeout(CONNECT_WITHIN, self.http2_sender()).await.map_err(io::Error::from)??;
+        Ok(sender.send_request(request).await?)
+    }
+
+    async fn http2_sender(&self) -> Result<http2::SendRequest<AnyBody>, BoxError> {
+        let mut current = self.http2.lock().await;
+        if let Some(sender) = current.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(sender.clone());
+        }
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER);
+        let (sender, connection) = builder.handshake(self.dialer.clone().dial().await?).await?;
+        tokio::spawn(connection);
+        Ok(current.insert(sender).clone())
+    }
+}
+
+impl<B> Service<Request<B>> for Cleartext
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Incoming>;
+    type Error = BoxError;
+    type Future = BoxFuture<Result<Response<Incoming>, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (connections, request) =
+            (self.0.clone(), request.map(|body| body.map_err(Into::into).boxed_unsync()));
+        Box::pin(async move {
+            match request.version() {
+                Version::HTTP_2 => connections.send_http2(request).await,
+                _ => Ok(connections.http1.request(request).await?),
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Cleartext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cleartext").field(&self.0.dialer.0).finish()
+    }
+}
+
+/// Connects to its own address, whatever a request's URI says.
+#[derive(Clone)]
+struct Dialer(Arc<str>);
+
+impl Dialer {
+    async fn dial(self) -> io::Result<TokioIo<TcpStream>> {
+        let stream = timeout(CONNECT_WITHIN, TcpStream::connect(&*self.0)).await??;
+        stream.set_nodelay(true)?;
+        Ok(TokioIo::new(stream))
+    }
+}
+
+impl Service<Uri> for Dialer {
+    type Response = TokioIo<TcpStream>;
+    type Error = io::Error;
+    type Future = BoxFuture<io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Uri) -> Self::Future {
+        Box::pin(self.clone().dial())
+    }
+}

@@ -1,0 +1,182 @@
+//! A server at a base URL, as an endpoint for a balancer.
+
+mod balancer;
+mod cleartext;
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    iter,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Request, Response, Uri, Version,
+    header::HOST,
+    uri::{Authority, Scheme},
+};
+use seawall_core::{BoxFuture, Rejection, SharedFailure, config::BadSetting, protocol::Call};
+use tower::{BoxError, Service, ServiceExt};
+
+pub use self::{
+    balancer::{UpstreamBalancerExt, UpstreamBuilderExt},
+    cleartext::Cleartext,
+};
+use crate::{Body, Http, HttpCall};
+
+/// Sends requests to one base URL, whatever their own scheme and authority.
+///
+/// It never fails: a server that cannot be reached is a 502, or for gRPC UNAVAILABLE, with
+/// [`Rejection::Unreachable`] in its extensions.
+#[derive(Clone, Debug)]
+pub struct Upstream<C = Cleartext> {
+    base: Arc<Base>,
+    client: C,
+}
+
+#[derive(Clone, Debug)]
+struct Base {
+    scheme: Scheme,
+    authority: Authority,
+    /// Without a slash at its end.
+    path: String,
+}
+
+impl Base {
+    /// An error never repeats a URL that may hold a password.
+    fn parse(url: &str) -> Result<Self, InvalidUrl> {
+        let url = url.trim();
+        if url.contains('@') {
+            return Err(InvalidUrl("a base URL must not hold credentials".into()));
+        }
+        let parsed = url.parse::<Uri>().ok().filter(|url| url.query().is_none()).and_then(|url| {
+            let (scheme, authority) = (url.scheme()?.clone(), url.authority()?.clone());
+            let has_port =
+                authority.port().is_some() || authority.host().len() == authority.as_str().len();
+            let is_http = scheme == Scheme::HTTP || scheme == Scheme::HTTPS;
+            (is_http && has_port).then(|| Self {
+                scheme,
+                authority,
+                path: url.path().trim_end_matches('/').into(),
+            })
+        });
+        parsed.ok_or_else(|| {
+            InvalidUrl(format!("{url:?} is not a base URL such as \"http://10.0.0.1:8080\""))
+        })
+    }
+
+    fn cleartext(url: &str) -> Result<Self, InvalidUrl> {
+        let base = Self::parse(url)?;
+        if base.scheme != Scheme::HTTP {
+            return Err(InvalidUrl(
+                "https needs a client with TLS: use `Upstream::with_client`".into(),
+            ));
+        }
+        Ok(base)
+    }
+
+    /// The host and port to connect to.
+    fn address(&self) -> String {
+        format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(80))
+    }
+
+    /// The host that the caller named stays in `Host`, which the server sees over HTTP/1.
+    fn redirect<B>(&self, request: &mut Request<B>) -> Result<(), BoxError> {
+        if let Some(named) =
+            request.uri().authority().filter(|_| !request.headers().contains_key(HOST))
+        {
+            let host =
+                HeaderValue::from_str(named.as_str().rsplit('@').next().unwrap_or_default())?;
+            request.headers_mut().insert(HOST, host);
+        }
+        let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
+        let uri = match request.uri().path_and_query() {
+            Some(target) if self.path.is_empty() => uri.path_and_query(target.clone()),
+            target => uri.path_and_query(format!(
+                "{}{}",
+                self.path,
+                target.map_or("/", |target| target.as_str())
+            )),
+        };
+        *request.uri_mut() = uri.build()?;
+        Ok(())
+    }
+}
+
+/// A base URL that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InvalidUrl(String);
+
+impl InvalidUrl {
+    fn of(self, setting: &'static str) -> BadSetting {
+        BadSetting { setting, problem: self.0 }
+    }
+}
+
+impl std::fmt::Display for InvalidUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for InvalidUrl {}
+
+impl Upstream {
+    /// A server at an `http://` URL, called in each request's own version of HTTP.
+    pub fn new(base_url: &str) -> Result<Self, InvalidUrl> {
+        let base = Base::cleartext(base_url)?;
+        Ok(Self::at(base.address(), base))
+    }
+
+    fn at(address: String, base: Base) -> Self {
+        Self { base: Arc::new(base), client: Cleartext::new(address) }
+    }
+}
+
+impl<C> Upstream<C> {
+    /// A server that is called through a client of your own, as one with TLS.
+    pub fn with_client(base_url: &str, client: C) -> Result<Self, InvalidUrl> {
+        Ok(Self { base: Arc::new(Base::parse(base_url)?), client })
+    }
+}
+
+impl<C, B, R> Service<Request<B>> for Upstream<C>
+where
+    C: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: Send + 'static,
+    R: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+{
+    type Response = Response<Body<R>>;
+    type Error = Infallible;
+    type Future = BoxFuture<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let (call, client) = (HttpCall::new(Http::default(), &request), self.client.clone());
+        if call.is_grpc {
+            *request.version_mut() = Version::HTTP_2;
+        }
+        let sending = self.base.redirect(&mut request).map(|()| client.oneshot(request));
+        Box::pin(async move {
+            let error = match sending {
+                Ok(sending) => match sending.await {
+                    Ok(response) => return Ok(response.map(Body::new)),
+                    Err(error) => error.into(),
+                },
+                Err(error) => error,
+            };
+            let causes = iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
+            let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            tracing::debug!(error = text, "endpoint unreachable");
+            call.reject(Rejection::Unreachable(SharedFailure::from_error(&text)))
+        })
+    }
+}

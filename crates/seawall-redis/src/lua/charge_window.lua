@@ -1,0 +1,31 @@
+-- KEYS[1] is a sliding window: the times of the latest tokens taken, oldest first, in microseconds.
+-- The arguments and the reply are in nanoseconds.
+local key, interval, count, cost = KEYS[1], tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local max_wait, window = tonumber(ARGV[4]), math.ceil(ARGV[5] / 1000)
+
+local function taken_at(index)
+  return tonumber(redis.call('LINDEX', key, index)) or 0
+end
+
+-- The call's turn comes when enough tokens have left the window, and not before the latest turn.
+local turn = math.max(now, taken_at(-(count - cost + 1)) + window, taken_at(-1))
+local wait = (turn - now) * 1000
+if wait <= max_wait then
+  for _ = 1, cost do
+    redis.call('RPUSH', key, text(turn))
+  end
+  redis.call('LTRIM', key, -count, -1)
+  redis.call('PEXPIRE', key, text(math.ceil((turn + window - now) / 1000) + 1))
+end
+
+local length = redis.call('LLEN', key)
+local gone, beyond = 0, length
+while gone < beyond do
+  local middle = math.floor((gone + beyond) / 2)
+  if taken_at(middle) + window <= turn then
+    gone = middle + 1
+  else
+    beyond = middle
+  end
+end
+return {wait, wait + (length - gone) * interval}

@@ -1,0 +1,29 @@
+//! Sends a slow call a second time, and takes whichever succeeds first.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use axum::{Router, routing::get};
+//! use seawall::prelude::*;
+//!
+//! let fixed = Hedge::after(Duration::from_millis(50)).build()?;
+//! let learnt = Hedge::after_percentile(95.0).build()?;
+//!
+//! let app: Router = Router::new().route("/", get(async || "hello")).layer(learnt.http());
+//! assert_eq!(learnt.handle().extra_calls(), 0);
+//! # Ok::<(), seawall::ConfigError>(())
+//! ```
+//!
+//! | Setting | Default |
+//! |---|---|
+//! | `budget` | one hedge for every ten calls |
+//! | `reserve` | 50 hedges |
+//!
+//! It repeats the same calls as [`retry`](crate::retry) does, once at most, and over a balancer to
+//! another endpoint. The loser is dropped. If one call fails the other is awaited, and if both do,
+//! the first call's failure stands. A call that fails before its hedge is due is not repeated.
+//!
+//! A percentile is of roughly the last two thousand successes, to within 9%. Nothing is hedged until
+//! there have been 50.
+
+pub use seawall_core::hedge::{Hedge, HedgeBuilder, HedgeFuture, HedgeService};

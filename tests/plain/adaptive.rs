@@ -1,0 +1,126 @@
+use std::{sync::Arc, time::Duration};
+
+use seawall::{Rejection, bulkhead::Priority, prelude::*};
+use seawall_testkit::{Job, Origin, call, ms, secs, settle, spawn_all};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
+use tower::{Service, ServiceExt, service_fn};
+
+/// Work takes 80 to 120 ms, so 100 ms on average.
+const UNLOADED: Duration = ms(100);
+
+/// An origin that works on so many calls at once, and queues the rest without limit.
+fn origin(
+    workers: &Arc<Semaphore>,
+) -> impl Service<u32, Response = (), Error = Rejection, Future: Send> + Clone + Send + use<> {
+    let workers = workers.clone();
+    service_fn(move |index: u32| {
+        let workers = workers.clone();
+        async move {
+            let _worker = workers.acquire().await;
+            sleep(ms(80 + u64::from(index.wrapping_mul(2_654_435_761) >> 16) % 41)).await;
+            Ok(())
+        }
+    })
+}
+
+/// The latency of each call that was admitted, by its index.
+async fn load<S>(service: &S, per_second: u32, seconds: u32) -> Vec<(u32, Duration)>
+where
+    S: Service<u32, Response = (), Error = Rejection, Future: Send> + Clone + Send + 'static,
+{
+    let (start, mut calls) = (Instant::now(), Vec::new());
+    for index in 0..per_second * seconds {
+        sleep_until(start + secs(index.into()) / per_second).await;
+        let (call, sent) = (service.clone().oneshot(index), Instant::now());
+        calls.push(tokio::spawn(async move { call.await.ok().map(|()| (index, sent.elapsed())) }));
+    }
+    futures_util::future::try_join_all(calls).await.unwrap().into_iter().flatten().collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_five_times_overload_it_finds_the_capacity_and_finds_it_again_when_that_halves() {
+    for capacity in [4, 16, 60] {
+        let workers = Arc::new(Semaphore::new(capacity as usize));
+        let service = Bulkhead::adaptive().build().unwrap().layer(origin(&workers));
+        for capacity in [capacity, capacity / 2] {
+            workers.forget_permits(workers.available_permits() - capacity as usize);
+            let rate = capacity * 10;
+            // The first ten seconds are for finding it.
+            let mut admitted = load(&service, 5 * rate, 50).await;
+            admitted.retain(|(index, _)| *index >= 5 * rate * 10);
+            admitted.sort_by_key(|(_, latency)| *latency);
+            let (goodput, p99) = (
+                admitted.len() as f64 / f64::from(rate * 40),
+                admitted[admitted.len() * 99 / 100].1,
+            );
+            println!("capacity {capacity}: goodput {goodput:.3}, p99 {p99:?}");
+            assert!(
+                goodput >= 0.9 && p99 <= UNLOADED * 3,
+                "capacity {capacity}: goodput {goodput}, p99 {p99:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_with_room_to_spare_is_soon_refused_nothing() {
+    let bulkhead = Bulkhead::adaptive().build().unwrap();
+    let service = bulkhead.layer(origin(&Arc::new(Semaphore::new(10_000))));
+    load(&service, 1000, 5).await;
+    assert_eq!(load(&service, 1000, 10).await.len(), 10_000);
+    assert!((100..400).contains(&bulkhead.handle().limit()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_every_call_hangs_the_limit_falls_and_quick_failures_leave_it_alone() {
+    for (job, expected) in [(Job::HANG, 1..3), (Job::FAIL, 20..31)] {
+        let stack =
+            Stack::builder().timeout(secs(1)).bulkhead(Bulkhead::adaptive()).build().unwrap();
+        let service = stack.layer(Origin::new());
+        spawn_all((0..20).map(|_| call(&service, Job::OK.after(ms(10))))).await;
+        spawn_all((0..20).map(|_| call(&service, Job::OK.after(ms(10))))).await;
+        for _ in 0..60 {
+            spawn_all((0..100).map(|_| call(&service, job))).await;
+        }
+        let limit = stack.bulkhead().unwrap().limit();
+        assert!(expected.contains(&limit), "{limit} after {job:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn low_priority_work_is_shed_first() {
+    let priority =
+        |index: &u32| if index.is_multiple_of(10) { Priority::High } else { Priority::Low };
+    let service = Bulkhead::adaptive()
+        .priority_by(priority)
+        .build()
+        .unwrap()
+        .layer(origin(&Arc::new(Semaphore::new(16))));
+    let admitted = load(&service, 800, 30).await;
+    let high = admitted.iter().filter(|(index, _)| priority(index) == Priority::High).count();
+    assert!(
+        high >= 2400 * 95 / 100 && admitted.len() >= 4800 * 9 / 10,
+        "{high} of {}",
+        admitted.len()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_priority_has_its_share_of_a_fixed_limit_and_only_low_never_queues() {
+    let priority = |job: &Job| [Priority::Low, Priority::Normal, Priority::High][job.key as usize];
+    let bulkhead = Bulkhead::max_concurrent(20).queue(100).priority_by(priority).build().unwrap();
+    let service = bulkhead.layer(Origin::new());
+    for (key, in_flight, queued) in [(0, 12, 0), (1, 17, 15), (2, 20, 32)] {
+        for _ in 0..20 {
+            tokio::spawn(call(&service, Job::HANG.key(key)));
+        }
+        settle().await;
+        assert_eq!(
+            (bulkhead.handle().in_flight(), bulkhead.handle().queued()),
+            (in_flight, queued)
+        );
+    }
+}
