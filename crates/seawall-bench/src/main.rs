@@ -1,6 +1,7 @@
 //! Benchmarks of seawall beside the crates that a user might choose instead.
 
 mod layers;
+mod redis;
 
 use clap::Parser;
 use tower::BoxError;
@@ -10,6 +11,8 @@ use tower::BoxError;
 enum Benchmark {
     /// The cost of one call through each layer, beside a peer's.
     Layers(layers::Options),
+    /// Redis frozen under load, and the shared limiter's rate. Starts its own Redis server.
+    Redis(redis::Options),
 }
 
 fn main() -> Result<(), BoxError> {
@@ -19,5 +22,6 @@ fn main() -> Result<(), BoxError> {
     }
     match benchmark {
         Benchmark::Layers(options) => layers::run(&options),
+        Benchmark::Redis(options) => redis::run(&options),
     }
 }
