@@ -13,6 +13,7 @@ use crate::{
 /// The origin, behind an ordinary look-aside cache if it is given a TTL.
 ///
 /// Against no cache at all, any cache would win. This one is what seawall's has to beat.
+/// It remembers "not found" too.
 #[derive(Clone, Debug)]
 pub(crate) struct Backend {
     origin: Arc<Origin>,
@@ -22,7 +23,7 @@ pub(crate) struct Backend {
 
 #[derive(Debug)]
 struct Entry {
-    page: String,
+    page: Option<String>,
     expires: Instant,
 }
 
@@ -31,7 +32,7 @@ impl Backend {
         Self { origin, ttl, entries: Arc::default() }
     }
 
-    pub(crate) async fn read(&self, query: Query) -> Result<String, Down> {
+    pub(crate) async fn read(&self, query: Query) -> Result<Option<String>, Down> {
         if let Some(entry) = self.entries.lock().get(&query)
             && Instant::now() < entry.expires
         {

@@ -5,10 +5,12 @@
 //! ```
 
 mod backend;
+pub mod deployment;
 pub mod load;
 pub mod measurement;
 pub mod origin;
 pub mod progress;
+pub mod redis;
 pub mod report;
 pub mod run;
 pub mod scenarios;

@@ -5,6 +5,9 @@ use std::{ops::Range, time::Duration};
 /// How long a caller waits, from the moment its call is due.
 pub const PATIENCE: Duration = Duration::from_secs(1);
 
+/// The ids of the items that exist.
+pub const CATALOG: Range<u32> = 0..10_000;
+
 /// What a caller asks for. Each kind has a route, or a gRPC method, of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -13,12 +16,13 @@ pub enum Query {
 }
 
 impl Query {
-    /// The right answer.
-    pub fn page(self) -> String {
-        match self {
+    /// The right answer, which is none for an item that does not exist.
+    pub fn page(self) -> Option<String> {
+        let (Self::Item(id) | Self::Reviews(id)) = self;
+        CATALOG.contains(&id).then(|| match self {
             Self::Item(id) => format!("item {id}"),
             Self::Reviews(id) => format!("reviews of item {id}"),
-        }
+        })
     }
 }
 
@@ -45,6 +49,11 @@ pub fn steady(
 
 /// Picks among this many items at random, in the same order on every run.
 pub fn any_item_of(count: u32) -> impl FnMut(u32) -> Query {
+    any_id_in(0..count)
+}
+
+/// The same for any range of ids, whether or not they exist.
+pub fn any_id_in(ids: Range<u32>) -> impl FnMut(u32) -> Query {
     let mut random = fastrand::Rng::with_seed(0);
-    move |_| Query::Item(random.u32(..count))
+    move |_| Query::Item(random.u32(ids.clone()))
 }

@@ -1,8 +1,11 @@
 //! The drill's command line.
 
+use std::process::ExitCode;
+
 use clap::{Parser, builder::PossibleValuesParser};
 use drill::{
     progress::Progress,
+    redis,
     report::{self, Comparison},
     run::{Side, run},
     scenarios::{self, Scenario},
@@ -12,9 +15,12 @@ use tower::BoxError;
 /// Overloads and breaks a small origin on loopback, without and then with seawall.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// The scenarios to run [default: all]
+    /// The scenarios to run [default: all that need no Redis]
     #[arg(value_name = "SCENARIO", value_parser = scenario_names())]
     names: Vec<String>,
+    /// Run the fleet scenario, and only those others that are named. It starts its own Redis server
+    #[arg(long)]
+    fleet: bool,
 }
 
 fn scenario_names() -> PossibleValuesParser {
@@ -22,17 +28,24 @@ fn scenario_names() -> PossibleValuesParser {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
-    let Arguments { names } = Arguments::parse();
+async fn main() -> Result<ExitCode, BoxError> {
+    let Arguments { names, fleet } = Arguments::parse();
+    if fleet && !redis::is_installed() {
+        eprintln!("{}", redis::HOW_TO_INSTALL);
+        return Ok(ExitCode::FAILURE);
+    }
     let mut chosen = scenarios::all();
-    chosen.retain(|scenario| names.is_empty() || names.iter().any(|name| name == scenario.name));
+    if fleet || !names.is_empty() {
+        chosen.retain(|scenario| names.iter().any(|name| name == scenario.name));
+    }
+    chosen.extend(fleet.then(scenarios::fleet));
 
     let mut comparisons = Vec::new();
     for scenario in &chosen {
         comparisons.push(compare(scenario).await?);
     }
     print!("{}", report::render(&comparisons));
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn compare(scenario: &Scenario) -> Result<Comparison, BoxError> {

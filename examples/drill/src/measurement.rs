@@ -5,9 +5,9 @@ use std::time::Duration;
 /// How a call ended for its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// The page that was asked for.
+    /// The page that was asked for, or "not found" if there is no such page.
     Fresh,
-    /// The page that was asked for, from a cache entry past its TTL.
+    /// The same, from a cache entry past its TTL.
     Stale,
     /// Any other response: an error, a refusal or a fallback's stand-in.
     Useless,

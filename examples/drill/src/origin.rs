@@ -52,7 +52,7 @@ impl Origin {
         *self.started.get_or_init(Instant::now)
     }
 
-    pub(crate) async fn read(&self, query: Query) -> Result<String, Down> {
+    pub(crate) async fn read(&self, query: Query) -> Result<Option<String>, Down> {
         let Some(started) = self.started.get() else { return Ok(query.page()) };
         self.calls.lock().push(started.elapsed());
 

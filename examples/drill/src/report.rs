@@ -68,12 +68,14 @@ fn legend() -> String {
     format!(
         "\
 Both sides get the same calls, each sent when due however the others fare.
-Where seawall caches, the side without has an ordinary cache with the same TTL.
+Where seawall caches, the side without has an ordinary cache with the same TTL,
+which remembers a 404 too.
 
 origin calls  Calls that reached the origin. It has {WORKERS} workers, usually needs
               {USUAL_WORK:?} for a call, and drops a call whose caller has left.
 answered      Share of calls that got the right page within {PATIENCE:?}. A stale page
-              counts. An error, a refusal (429, 503) or a fallback does not.
+              counts, and so does a 404 for an id that does not exist. An
+              error, a refusal (429, 503) or a fallback does not.
 stale         Share of calls answered with a page past its TTL.
 p99           Over answered calls only, from when each was due.
 "

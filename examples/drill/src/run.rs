@@ -1,4 +1,4 @@
-//! One side of one scenario, on an origin and a server of its own.
+//! One side of one scenario, on an origin and servers of its own.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -9,8 +9,8 @@ use tokio::{
 use tower::BoxError;
 
 use crate::{
-    backend::Backend,
-    load::{Arrival, PATIENCE},
+    deployment::Deployment,
+    load::{Arrival, PATIENCE, Query},
     measurement::{Call, Measurement, Reply},
     origin::Origin,
     scenarios::Scenario,
@@ -41,23 +41,17 @@ pub async fn run(
     call_ended: impl Fn(),
 ) -> Result<Measurement, BoxError> {
     let origin = Arc::new(Origin::new(scenario.origin));
-    let app = |ttl| scenario.transport.app(Backend::new(origin.clone(), ttl));
-    let app = match side {
-        Side::Without => app(scenario.ordinary_cache_ttl),
-        Side::With => (scenario.protect)(app(None))?,
-    };
-    let (_server, client) = scenario.transport.serve(app).await?;
-
-    for &query in &scenario.preload {
-        let reply = timeout(PRELOAD_PATIENCE, client.ask(query)).await.unwrap_or(Reply::GaveUp);
-        if !reply.is_answer() {
-            return Err(format!("could not preload {query:?}: {reply:?}").into());
-        }
+    let deployment = Deployment::start(scenario, side, &origin).await?;
+    for client in deployment.clients() {
+        preload(client, &scenario.preload).await?;
     }
 
     let started = origin.start();
+    let _outage = deployment.schedule_outage(started);
+    // The instances take turns, as behind a load balancer.
+    let arrivals = scenario.arrivals.iter().zip(deployment.clients().cycle());
     let mut callers: JoinSet<_> =
-        scenario.arrivals.iter().map(|&arrival| call(client.clone(), started, arrival)).collect();
+        arrivals.map(|(&arrival, client)| call(client.clone(), started, arrival)).collect();
     let mut calls = Vec::new();
     while let Some(call) = callers.join_next().await {
         calls.push(call?);
@@ -65,6 +59,16 @@ pub async fn run(
     }
     calls.sort_by_key(|call| call.start);
     Ok(Measurement { calls, origin_calls: origin.calls() })
+}
+
+async fn preload(client: &Client, queries: &[Query]) -> Result<(), BoxError> {
+    for &query in queries {
+        let reply = timeout(PRELOAD_PATIENCE, client.ask(query)).await.unwrap_or(Reply::GaveUp);
+        if !reply.is_answer() {
+            return Err(format!("could not preload {query:?}: {reply:?}").into());
+        }
+    }
+    Ok(())
 }
 
 async fn call(client: Client, started: Instant, arrival: Arrival) -> Call {

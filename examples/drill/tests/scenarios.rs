@@ -1,16 +1,17 @@
 //! Short runs over real sockets, and the limits that every scenario must keep.
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
 use drill::{
-    load::{PATIENCE, Query, steady},
+    deployment::Protection,
+    load::{CATALOG, PATIENCE, Query, steady},
     measurement::Reply,
     origin::Work,
     run::{Side, run},
     scenarios::{self, Scenario},
     transport::Transport,
 };
-use seawall::prelude::*;
+use seawall::{http::Parts, prelude::*};
 
 /// Two sockets each, and room to spare under the usual limit of 1,024 open files.
 const MAX_HTTP_CALLS_IN_FLIGHT: usize = 400;
@@ -26,7 +27,9 @@ fn rationed(transport: Transport) -> Scenario {
         arrivals: steady(Duration::ZERO..Duration::from_millis(100), 100, Query::Item),
         origin: |_, _| Work::AnswerAfter(Duration::ZERO),
         ordinary_cache_ttl: None,
-        protect: |app| Ok(app.layer(RateLimit::per_minute(1).burst(3).build()?.http())),
+        protection: Protection::Layers(|app| {
+            Ok(app.layer(RateLimit::per_minute(1).burst(3).build()?.http()))
+        }),
     }
 }
 
@@ -44,9 +47,42 @@ async fn refusals_reach_no_origin_and_are_no_answers() {
     }
 }
 
+#[tokio::test]
+async fn not_found_is_an_answer_only_for_an_item_that_does_not_exist() {
+    for transport in [Transport::Axum, Transport::Tonic] {
+        let mut scenario = rationed(transport);
+        for arrival in &mut scenario.arrivals[..4] {
+            arrival.query = Query::Item(CATALOG.end);
+        }
+        // An empty filter says of every item that it does not exist.
+        scenario.protection = Protection::LoadedLayers(|app| {
+            Box::pin(async {
+                let filter = KeyFilter::with_capacity(1).build()?;
+                filter.rebuild().await?.finish().await?;
+                Ok(app.layer(filter.by_key(|_: &Parts| Some(0)).http()))
+            })
+        });
+        let without = run(&scenario, Side::Without, || ()).await.unwrap();
+        assert_eq!(without.count(Reply::is_answer), 10, "{transport}");
+        if transport == Transport::Axum {
+            let with = run(&scenario, Side::With, || ()).await.unwrap();
+            assert_eq!(with.count(Reply::is_answer), 4);
+        }
+    }
+}
+
+#[test]
+fn the_fleet_says_how_to_get_a_redis_server() {
+    let mut drill = Command::new(env!("CARGO_BIN_EXE_drill"));
+    let output = drill.arg("--fleet").env("PATH", "").output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("install redis-server"));
+}
+
 #[test]
 fn no_scenario_can_run_out_of_open_files() {
-    for scenario in scenarios::all().iter().filter(|it| it.transport == Transport::Axum) {
+    let every = scenarios::all().into_iter().chain([scenarios::fleet()]);
+    for scenario in every.filter(|it| it.transport == Transport::Axum) {
         for first in &scenario.arrivals {
             let window = first.due..=first.due + PATIENCE;
             let in_flight = scenario.arrivals.iter().filter(|it| window.contains(&it.due)).count();

@@ -7,6 +7,7 @@ use seawall::{ConfigError, prelude::*};
 
 use super::{Scenario, ms};
 use crate::{
+    deployment::Protection,
     load::{Query, any_item_of, steady},
     origin::{WORKERS, Work},
     transport::Transport,
@@ -29,7 +30,7 @@ pub(super) fn scenario() -> Scenario {
             if STRUGGLE.contains(&now) { Work::AnswerAfter(ms(160)) } else { Work::USUAL }
         },
         ordinary_cache_ttl: Some(TTL),
-        protect,
+        protection: Protection::Layers(protect),
     }
 }
 

@@ -1,23 +1,24 @@
 //! The scenarios. To add one, write a file like these and name it in [`all`].
 
 mod avalanche;
+mod fleet;
 mod outage;
+mod penetration;
 mod slow;
 mod spike;
 mod stampede;
 
 use std::time::Duration;
 
-use axum::Router;
-use seawall::ConfigError;
-
+pub use self::fleet::scenario as fleet;
 use crate::{
+    deployment::Protection,
     load::{Arrival, Query},
     origin::Script,
     transport::Transport,
 };
 
-/// Every scenario, in the order in which they run.
+/// Every scenario that needs no Redis, in the order in which they run.
 pub fn all() -> Vec<Scenario> {
     vec![
         stampede::scenario(),
@@ -25,6 +26,7 @@ pub fn all() -> Vec<Scenario> {
         outage::scenario(),
         slow::scenario(),
         avalanche::scenario(),
+        penetration::scenario(),
     ]
 }
 
@@ -35,17 +37,16 @@ pub struct Scenario {
     pub name: &'static str,
     /// What goes wrong, in a line.
     pub trouble: &'static str,
-    /// What [`protect`](Self::protect) adds, in a line.
+    /// What [`protection`](Self::protection) adds, in a line.
     pub remedy: &'static str,
     pub transport: Transport,
-    /// Asked before the run starts, to fill the cache on either side.
+    /// Asked of each instance before the run starts, to fill the cache on either side.
     pub preload: Vec<Query>,
     pub arrivals: Vec<Arrival>,
     pub origin: Script,
-    /// For the side without seawall. To be fair, set it to the TTL of any cache in `protect`.
+    /// For the side without seawall. To be fair, set it to the TTL of any cache of seawall's.
     pub ordinary_cache_ttl: Option<Duration>,
-    /// Puts seawall in front of the app.
-    pub protect: fn(Router) -> Result<Router, ConfigError>,
+    pub protection: Protection,
 }
 
 const fn ms(millis: u64) -> Duration {

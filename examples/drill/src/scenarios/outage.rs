@@ -7,6 +7,7 @@ use seawall::{ConfigError, prelude::*};
 
 use super::{Scenario, ms};
 use crate::{
+    deployment::Protection,
     load::{any_item_of, steady},
     origin::Work,
     transport::Transport,
@@ -25,7 +26,7 @@ pub(super) fn scenario() -> Scenario {
         arrivals: steady(ms(0)..ms(3800), 100, any_item_of(40)),
         origin: |now, _| if OUTAGE.contains(&now) { Work::FailAfter(ms(20)) } else { Work::USUAL },
         ordinary_cache_ttl: Some(TTL),
-        protect,
+        protection: Protection::Layers(protect),
     }
 }
 

@@ -10,6 +10,7 @@ use seawall::{ConfigError, prelude::*};
 
 use super::{Scenario, ms};
 use crate::{
+    deployment::Protection,
     load::{Query, steady},
     origin::{WORKERS, Work},
     transport::Transport,
@@ -31,7 +32,7 @@ pub(super) fn scenario() -> Scenario {
             _ => Work::USUAL,
         },
         ordinary_cache_ttl: None,
-        protect,
+        protection: Protection::Layers(protect),
     }
 }
 

@@ -7,6 +7,7 @@ use seawall::{ConfigError, prelude::*};
 
 use super::{Scenario, ms};
 use crate::{
+    deployment::Protection,
     load::{Query, steady},
     origin::Work,
     transport::Transport,
@@ -30,7 +31,7 @@ pub(super) fn scenario() -> Scenario {
         .concat(),
         origin: |_, _| Work::USUAL,
         ordinary_cache_ttl: None,
-        protect,
+        protection: Protection::Layers(protect),
     }
 }
 

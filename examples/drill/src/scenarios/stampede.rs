@@ -7,6 +7,7 @@ use seawall::{ConfigError, prelude::*};
 
 use super::{Scenario, ms};
 use crate::{
+    deployment::Protection,
     load::{Query, steady},
     origin::Work,
     transport::Transport,
@@ -24,7 +25,7 @@ pub(super) fn scenario() -> Scenario {
         arrivals: steady(ms(0)..ms(500), 600, |_| Query::Item(1)),
         origin: |_, _| Work::AnswerAfter(ms(300)),
         ordinary_cache_ttl: Some(TTL),
-        protect,
+        protection: Protection::Layers(protect),
     }
 }
 

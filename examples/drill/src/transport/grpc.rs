@@ -5,7 +5,7 @@ use std::{error::Error, net::SocketAddr};
 use axum::Router;
 use tokio::net::TcpListener;
 use tonic::{
-    Request, Response, Status,
+    Code, Request, Response, Status,
     service::Routes,
     transport::{Channel, Server, server::TcpIncoming},
 };
@@ -37,7 +37,7 @@ impl Shop for Backend {
 
 async fn page(backend: &Backend, query: Query) -> Result<Response<Page>, Status> {
     let text = backend.read(query).await.map_err(|down| Status::internal(down.to_string()))?;
-    Ok(Response::new(Page { text }))
+    Ok(Response::new(Page { text: text.ok_or_else(|| Status::not_found("no such item"))? }))
 }
 
 pub(super) fn app(backend: Backend) -> Router {
@@ -64,7 +64,12 @@ impl Client {
             Query::Reviews(id) => shop.get_reviews(Id { id }).await,
         };
         match result.map(Response::into_parts) {
-            Ok((metadata, page, _)) => judge(query, &metadata.into_headers(), page.text.as_bytes()),
+            Ok((metadata, page, _)) => {
+                judge(query, &metadata.into_headers(), Some(page.text.as_bytes()))
+            }
+            Err(status) if status.code() == Code::NotFound => {
+                judge(query, &status.metadata().clone().into_headers(), None)
+            }
             // A status that the server sent has no source.
             Err(status) if status.source().is_none() => Reply::Useless,
             Err(_) => Reply::Broken,

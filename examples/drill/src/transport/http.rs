@@ -8,7 +8,7 @@ use axum::{
     routing::get,
 };
 use bytes::Bytes;
-use http::StatusCode;
+use http::{Request, StatusCode, header::HOST};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -20,10 +20,14 @@ use tower::BoxError;
 use super::judge;
 use crate::{backend::Backend, load::Query, measurement::Reply};
 
+/// The host is part of a page's cache key, and behind a load balancer all instances see the same.
+const SITE: &str = "shop.test";
+
 pub(super) fn app(backend: Backend) -> Router {
     let page = |query: fn(u32) -> Query| {
         get(move |State(backend): State<Backend>, Path(id)| async move {
-            backend.read(query(id)).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+            let page = backend.read(query(id)).await;
+            page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.ok_or(StatusCode::NOT_FOUND)
         })
     };
     Router::new()
@@ -52,12 +56,13 @@ impl Client {
             Query::Item(id) => format!("http://{}/items/{id}", self.address),
             Query::Reviews(id) => format!("http://{}/reviews/{id}", self.address),
         };
-        let (head, body) = self.pool.get(url.parse()?).await?.into_parts();
+        let request = Request::get(url).header(HOST, SITE).body(Empty::new())?;
+        let (head, body) = self.pool.request(request).await?.into_parts();
         let page = body.collect().await?.to_bytes();
-        Ok(if head.status.is_success() {
-            judge(query, &head.headers, &page)
-        } else {
-            Reply::Useless
+        Ok(match head.status {
+            StatusCode::NOT_FOUND => judge(query, &head.headers, None),
+            status if status.is_success() => judge(query, &head.headers, Some(&page)),
+            _ => Reply::Useless,
         })
     }
 }

@@ -84,9 +84,11 @@ impl Client {
     }
 }
 
-/// What a response with a good status is worth to its caller.
-fn judge(query: Query, headers: &HeaderMap, page: &[u8]) -> Reply {
-    if headers.contains_key("seawall-fallback") || page != query.page().as_bytes() {
+/// What a response is worth to its caller, if it has a page or says that there is none.
+fn judge(query: Query, headers: &HeaderMap, page: Option<&[u8]>) -> Reply {
+    if headers.contains_key("seawall-fallback")
+        || page != query.page().as_deref().map(str::as_bytes)
+    {
         return Reply::Useless;
     }
     match headers.get("cache-status") {
