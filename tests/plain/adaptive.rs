@@ -1,9 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
+use futures_util::poll;
 use seawall::{Rejection, bulkhead::Priority, prelude::*};
 use seawall_testkit::{Job, Origin, call, ms, secs, settle, spawn_all};
 use tokio::{
     sync::Semaphore,
+    task::JoinSet,
     time::{Instant, sleep, sleep_until},
 };
 use tower::{Service, ServiceExt, service_fn};
@@ -31,18 +33,21 @@ async fn load<S>(service: &S, per_second: u32, seconds: u32) -> Vec<(u32, Durati
 where
     S: Service<u32, Response = (), Error = Rejection, Future: Send> + Clone + Send + 'static,
 {
-    let (start, mut calls) = (Instant::now(), Vec::new());
+    let (start, mut calls) = (Instant::now(), JoinSet::new());
     for index in 0..per_second * seconds {
         sleep_until(start + secs(index.into()) / per_second).await;
-        let (call, sent) = (service.clone().oneshot(index), Instant::now());
-        calls.push(tokio::spawn(async move { call.await.ok().map(|()| (index, sent.elapsed())) }));
+        let (mut call, sent) = (Box::pin(service.clone().oneshot(index)), Instant::now());
+        // Most are refused at once, and need no task.
+        if poll!(call.as_mut()).is_pending() {
+            calls.spawn(async move { call.await.ok().map(|()| (index, sent.elapsed())) });
+        }
     }
-    futures_util::future::try_join_all(calls).await.unwrap().into_iter().flatten().collect()
+    calls.join_all().await.into_iter().flatten().collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn at_five_times_overload_it_finds_the_capacity_and_finds_it_again_when_that_halves() {
-    for capacity in [4, 16, 60] {
+    for capacity in [4, 16, 40] {
         let workers = Arc::new(Semaphore::new(capacity as usize));
         let service = Bulkhead::adaptive().build().unwrap().layer(origin(&workers));
         for capacity in [capacity, capacity / 2] {

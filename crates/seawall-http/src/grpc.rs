@@ -90,9 +90,9 @@ pub(crate) fn set_timeout(headers: &mut HeaderMap, time: Duration) {
             .into_iter()
             .find(|(amount, _)| *amount <= MOST)
             .unwrap_or((MOST, 'S'));
-    headers.extend(
-        HeaderValue::try_from(format!("{amount}{unit}")).map(|value| (TIMEOUT.clone(), value)),
-    );
+    if let Ok(value) = HeaderValue::try_from(format!("{amount}{unit}")) {
+        headers.insert(&TIMEOUT, value);
+    }
 }
 
 /// A successful gRPC response with one encoded message, for a fallback to answer with.
