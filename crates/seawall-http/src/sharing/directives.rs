@@ -1,8 +1,9 @@
-//! `Cache-Control`.
+//! `Cache-Control`, and the fields that target one cache (RFC 9213).
 
 use std::time::Duration;
 
-use http::{HeaderMap, header::CACHE_CONTROL};
+use http::{HeaderMap, HeaderName, HeaderValue, header::CACHE_CONTROL};
+use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
 use super::fields::list;
 
@@ -16,6 +17,7 @@ pub(super) struct Directives {
     pub(super) no_store: bool,
     pub(super) no_cache: bool,
     pub(super) must_revalidate: bool,
+    pub(super) must_understand: bool,
     pub(super) max_age: Option<Duration>,
     pub(super) s_maxage: Option<Duration>,
     pub(super) stale_while_revalidate: Option<Duration>,
@@ -23,34 +25,71 @@ pub(super) struct Directives {
 }
 
 impl Directives {
-    /// A time that cannot be read is zero, and of two times the shorter holds.
     pub(super) fn parse(headers: &HeaderMap) -> Self {
+        Self::parse_field(headers, &CACHE_CONTROL)
+    }
+
+    /// The directives of a targeted field, if it has any that replace `Cache-Control`'s.
+    pub(super) fn targeted(headers: &HeaderMap, name: &HeaderName) -> Option<Self> {
+        let lines: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+        let members = match Parser::new(&lines.join(&b',')).parse::<Dictionary>() {
+            Ok(members) if members.is_empty() => return None,
+            Ok(members) => members,
+            // A malformed field is ignored, unless it may be meant as a ban.
+            Err(_) => return Some(Self::parse_field(headers, name)).filter(Self::bans_sharing),
+        };
         let mut found = Self::default();
-        for item in list(headers, &CACHE_CONTROL) {
+        for (name, member) in &members {
+            let argument = match member {
+                ListEntry::Item(item) => Some(&item.bare_item),
+                ListEntry::InnerList(_) => None,
+            };
+            let number = argument.and_then(BareItem::as_integer);
+            let time = number.and_then(|number| u64::try_from(i64::from(number)).ok());
+            if argument.and_then(BareItem::as_boolean) != Some(false) {
+                let time = time.map(|time| Duration::from_secs(time.min(MAX_SECONDS)));
+                found.note(name.as_str().as_bytes(), time);
+            }
+        }
+        Some(found)
+    }
+
+    pub(super) fn bans_sharing(&self) -> bool {
+        self.private || self.no_store
+    }
+
+    fn parse_field(headers: &HeaderMap, name: &HeaderName) -> Self {
+        let mut found = Self::default();
+        for item in list(headers, name) {
             let mut parts = item.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
             let (name, argument) =
                 (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-            let time = |slot: &mut Option<Duration>| {
-                let time = seconds(argument).unwrap_or_default();
-                *slot = Some(slot.map_or(time, |earlier| earlier.min(time)));
-            };
-            match name.to_ascii_lowercase().as_slice() {
-                b"public" => found.public = true,
-                b"private" => found.private = true,
-                b"no-store" => found.no_store = true,
-                b"no-cache" => found.no_cache = true,
-                b"must-revalidate" | b"proxy-revalidate" => found.must_revalidate = true,
-                b"max-age" => time(&mut found.max_age),
-                b"s-maxage" => time(&mut found.s_maxage),
-                b"stale-while-revalidate" => time(&mut found.stale_while_revalidate),
-                b"stale-if-error" => time(&mut found.stale_if_error),
-                // A line such as `private; max-age=60` may hide a ban, so it is taken as one.
-                _ if !is_token(name) => found.private = true,
-                _ => {}
-            }
-            found.private |= !is_token(argument) && !is_quoted(argument);
+            found.note(&name.to_ascii_lowercase(), seconds(argument));
+            // A line such as `private; max-age=60` may hide a ban, so it is taken as one.
+            found.private |= !is_token(name) || !(is_token(argument) || is_quoted(argument));
         }
         found
+    }
+
+    /// A time that cannot be read is zero, and of two times the shorter holds.
+    fn note(&mut self, name: &[u8], time: Option<Duration>) {
+        let time = time.unwrap_or_default();
+        let shorten = |slot: &mut Option<Duration>| {
+            *slot = Some(slot.map_or(time, |earlier| earlier.min(time)));
+        };
+        match name {
+            b"public" => self.public = true,
+            b"private" => self.private = true,
+            b"no-store" => self.no_store = true,
+            b"no-cache" => self.no_cache = true,
+            b"must-revalidate" | b"proxy-revalidate" => self.must_revalidate = true,
+            b"must-understand" => self.must_understand = true,
+            b"max-age" => shorten(&mut self.max_age),
+            b"s-maxage" => shorten(&mut self.s_maxage),
+            b"stale-while-revalidate" => shorten(&mut self.stale_while_revalidate),
+            b"stale-if-error" => shorten(&mut self.stale_if_error),
+            _ => {}
+        }
     }
 }
 

@@ -47,6 +47,21 @@ pub trait SharingExt: AsMut<HttpRules> + Sized {
         self
     }
 
+    /// Guesses a lifetime for a response that declares none but has a `Last-Modified`: a tenth of
+    /// the time since then, and at most a day. Such a response is matched by its `Vary` alone.
+    fn heuristic_freshness(mut self) -> Self {
+        self.as_mut().freshness.heuristic = true;
+        self
+    }
+
+    /// Obeys this response header, such as `CDN-Cache-Control`, in place of `Cache-Control` and
+    /// `Expires` (RFC 9213). `private` and `no-store` in `Cache-Control` still hold.
+    fn targeted_header(self, name: impl AsRef<str>) -> Self {
+        with_header(self, "targeted_header", name, |rules, name| {
+            rules.freshness.targeted = Some(name);
+        })
+    }
+
     /// The largest body that is shared. A larger one streams through to its own caller.
     fn max_body_size(mut self, bytes: usize) -> Self {
         self.as_mut().max_body_size = bytes;

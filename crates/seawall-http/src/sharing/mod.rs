@@ -5,6 +5,7 @@ mod codec;
 mod directives;
 mod ext;
 mod fields;
+mod freshness;
 mod relay;
 mod resource;
 mod rules;

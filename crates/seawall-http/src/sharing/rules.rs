@@ -20,6 +20,7 @@ use super::{
     codec::HttpCodec,
     directives::Directives,
     fields::{Role, Roles, list},
+    freshness::Sources,
     relay::{self, Limits, Read},
     resource::{Resource, original_uri, target},
     stored::{Content, Snapshot, Stored},
@@ -35,6 +36,7 @@ const KNOWN_LENGTH_WAIT: Duration = Duration::from_secs(20);
 pub struct HttpRules {
     pub(super) roles: Roles,
     pub(super) partition: Option<Partition>,
+    pub(super) freshness: Sources,
     pub(super) max_body_size: usize,
     pub(super) max_body_wait: Duration,
     pub(super) fault: Option<BadSetting>,
@@ -63,6 +65,7 @@ impl Default for HttpRules {
         Self {
             roles: Roles::default(),
             partition: None,
+            freshness: Sources::default(),
             max_body_size: 1 << 20,
             max_body_wait: Duration::from_secs(1),
             fault: None,
@@ -234,12 +237,12 @@ where
             }
             (Err(_), _) => return unshareable(class, true, None),
         };
-        let Permission { is_public, matching, vary, mut terms } = match Verdict::of(response, class)
-        {
-            Verdict::Share(permission) => permission,
-            Verdict::NotThisOne => return unshareable(class, failed, None),
-            Verdict::Never => return unshareable(class, failed, Some(Kind::Unshareable)),
-        };
+        let Permission { is_public, matching, vary, mut terms } =
+            match Verdict::of(response, class, &self.freshness) {
+                Verdict::Share(permission) => permission,
+                Verdict::NotThisOne => return unshareable(class, failed, None),
+                Verdict::Never => return unshareable(class, failed, Some(Kind::Unshareable)),
+            };
 
         let audience = audience(is_public, matching, vary);
         let (head, limits) = (Snapshot::of_head(response, failed), self.limits(&memo, response));

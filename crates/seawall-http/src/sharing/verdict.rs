@@ -1,10 +1,10 @@
 //! Whether a response may be shared, with whom, and for how long, as its head says.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, Response, StatusCode,
-    header::{AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, EXPIRES, PRAGMA, SET_COOKIE, VARY},
+    header::{AGE, CONTENT_TYPE, SET_COOKIE, VARY},
 };
 use seawall_core::{
     Rejection,
@@ -15,6 +15,7 @@ use super::{
     audience::{Class, Match},
     directives::{Directives, seconds},
     fields::list,
+    freshness::Sources,
 };
 use crate::FallbackUsed;
 
@@ -50,13 +51,15 @@ pub(super) struct Permission {
 }
 
 impl Verdict {
-    pub(super) fn of<B>(response: &Response<B>, class: Class) -> Self {
+    pub(super) fn of<B>(response: &Response<B>, class: Class, sources: &Sources) -> Self {
         let (status, headers) = (response.status(), response.headers());
         // A rejection says `no-store` to other caches. Its waiters would only meet the same.
         let is_rejection = response.extensions().get::<Rejection>().is_some();
-        let directives =
-            if is_rejection { Directives::default() } else { Directives::parse(headers) };
-        let ttl = lifetime(&directives, headers);
+        let (directives, ttl) = if is_rejection {
+            (Directives::default(), None)
+        } else {
+            sources.read(status, headers)
+        };
         let declares_freshness = ttl.is_some_and(|ttl| !ttl.is_zero());
         let is_not_found = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
 
@@ -98,23 +101,6 @@ fn is_about_the_request(status: StatusCode) -> bool {
             status.as_u16(),
             206 | 304 | 401 | 407 | 408 | 412 | 416 | 428 | 429 | 431 | 511
         )
-}
-
-/// The freshness lifetime that the response declares.
-fn lifetime(directives: &Directives, headers: &HeaderMap) -> Option<Duration> {
-    let old_no_cache = !headers.contains_key(CACHE_CONTROL)
-        && list(headers, &PRAGMA).any(|item| item.eq_ignore_ascii_case(b"no-cache"));
-    if directives.no_cache || old_no_cache {
-        return Some(Duration::ZERO);
-    }
-    directives.s_maxage.or(directives.max_age).or_else(|| {
-        headers.get(EXPIRES)?;
-        let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
-        let made = date(DATE).unwrap_or_else(SystemTime::now);
-        Some(
-            date(EXPIRES).and_then(|expires| expires.duration_since(made).ok()).unwrap_or_default(),
-        )
-    })
 }
 
 /// `None` for `*`, or for anything else that is not a header's name.
