@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 /// A setting that a layer cannot work with.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("invalid setting `{layer}.{setting}`: {problem}")]
+#[error("invalid setting `{layer}{}{setting}`: {problem}", if setting.is_empty() { "" } else { "." })]
 pub struct ConfigError {
     layer: Arc<str>,
     setting: &'static str,
@@ -17,7 +17,7 @@ impl ConfigError {
         &self.layer
     }
 
-    /// The setting at fault, named as its builder method is.
+    /// The setting at fault, named as its builder method or its key is. Empty for a whole table.
     pub fn setting(&self) -> &'static str {
         self.setting
     }

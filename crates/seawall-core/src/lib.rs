@@ -27,9 +27,11 @@ pub mod pool;
 pub mod protocol;
 mod rejection;
 pub mod retry;
+pub mod retune;
 pub mod share;
 pub mod store;
 mod task;
+pub mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod time;

@@ -11,6 +11,7 @@ mod grpc;
 mod key;
 mod layer;
 mod protocol;
+mod proxy;
 mod pushback;
 mod render;
 mod request;
@@ -33,6 +34,7 @@ pub use self::{
     key::HttpKeyExt,
     layer::{HttpExt, HttpLayer, Lift, LiftFuture},
     protocol::Http,
+    proxy::{Proxy, ProxyFuture, ProxyService},
     request::RequestBody,
     sharing::{CacheTags, HttpCache, HttpCacheExt, HttpCoalesce, HttpRules, SharingExt},
     signal::Signal,

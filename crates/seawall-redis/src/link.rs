@@ -1,7 +1,10 @@
 //! Sending a script to Redis, behind a deadline, a cap and a breaker.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,6 +20,7 @@ use seawall_core::{
     breaker::{Breaker, BreakerHandle, State},
     protocol::Outcome,
     store::StoreError,
+    telemetry::{Counter, Histogram, REDIS_ERRORS, REDIS_LATENCY},
     time::after,
 };
 use tokio::{
@@ -43,6 +47,8 @@ pub(crate) struct Link {
     /// several shared layers does not wait for each.
     silent_until: RwLock<Option<Instant>>,
     errors: AtomicU64,
+    error_metric: Counter,
+    latency: Histogram,
     next_warning: Mutex<Instant>,
 }
 
@@ -52,7 +58,8 @@ impl Link {
         deadline: Duration,
         max_in_flight: usize,
     ) -> Result<Self, ConfigError> {
-        let breaker = Breaker::builder().name("redis").consecutive_failures(5).probes(1);
+        let name = Arc::from("redis");
+        let breaker = Breaker::builder().name(&name).consecutive_failures(5).probes(1);
         Ok(Self {
             keys,
             audience: Audience::default(),
@@ -64,6 +71,8 @@ impl Link {
             silent_until: RwLock::new(None),
             breaker: breaker.open_for(OPEN_FOR).max_open_for(OPEN_FOR * 2).build()?.handle(),
             errors: AtomicU64::new(0),
+            error_metric: Counter::new(REDIS_ERRORS, &name, &[]),
+            latency: Histogram::new(REDIS_LATENCY, &name, &[]),
             next_warning: Mutex::new(Instant::now()),
         })
     }
@@ -140,7 +149,9 @@ impl Link {
             }
         };
         let timed_out = || Err(Error::new(ErrorKind::Timeout, "no reply within the deadline"));
+        let sent = Instant::now();
         let result = timeout_at(deadline, evaluate).await.unwrap_or_else(|_| timed_out());
+        self.latency.record(sent.elapsed());
 
         // A refusal, as from a Redis that is full, comes promptly and leaves other commands working.
         let is_unreachable = result.as_ref().is_err_and(|error| {
@@ -176,6 +187,7 @@ impl Link {
 
     pub(crate) fn report(&self, error: &StoreError) {
         self.errors.fetch_add(1, Relaxed);
+        self.error_metric.increment();
         let (now, mut next_warning) = (Instant::now(), self.next_warning.lock());
         if now >= *next_warning {
             *next_warning = now + WARN_EVERY;

@@ -78,5 +78,6 @@
 #[doc(no_inline)]
 pub use ::http::request::Parts;
 pub use seawall_http::{
-    Body, Buffered, Http, HttpExt, HttpLayer, HttpRules, RequestBody, SharingExt, Signal,
+    Body, Buffered, Http, HttpExt, HttpLayer, HttpRules, Proxy, ProxyService, RequestBody,
+    SharingExt, Signal,
 };

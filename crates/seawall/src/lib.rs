@@ -54,15 +54,22 @@
 //! | `serde` | Typed values in a shared [`store`] |
 //! | `redis` | Redis as that store, for caches, rate limiters and key filters |
 //! | `redis-tls` | `rediss://` URLs, through rustls |
+//! | `config` | A stack from any serde source, and changes to it while it runs |
+//! | `metrics` | Counts and times, through the `metrics` facade. Install the recorder before you build layers. |
+//! | `admin` | A service with a JSON snapshot of the layers, and commands for operators |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(feature = "admin")]
+pub mod admin;
 pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
 pub mod cache;
 pub mod coalesce;
+#[cfg(feature = "config")]
+pub mod config;
 pub mod fallback;
 pub mod filter;
 pub mod hedge;

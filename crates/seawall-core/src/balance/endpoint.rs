@@ -17,6 +17,7 @@ use crate::{
     gate::Pass,
     key::Digester,
     protocol::{Call, Guard, Outcome, Upload, Watch},
+    telemetry::{ENDPOINTS, Gauge, Presence},
 };
 
 /// How fast a bad latency is forgotten, so that an endpoint that is being avoided is tried again.
@@ -72,6 +73,8 @@ pub(super) struct Vitals {
     pub(super) in_flight: AtomicUsize,
     pub(super) breaker: BreakerHandle,
     failed_checks: AtomicU32,
+    layer: Arc<str>,
+    presence: Mutex<Presence>,
     history: Mutex<History>,
 }
 
@@ -83,7 +86,12 @@ struct History {
 }
 
 impl Vitals {
-    pub(super) fn new(name: String, weight: NonZeroU32, breaker: BreakerHandle) -> Self {
+    pub(super) fn new(
+        layer: &Arc<str>,
+        name: String,
+        weight: NonZeroU32,
+        breaker: BreakerHandle,
+    ) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         Self {
             id: MADE.fetch_add(1, Relaxed).wrapping_add(1),
@@ -94,6 +102,8 @@ impl Vitals {
             in_flight: AtomicUsize::new(0),
             breaker,
             failed_checks: AtomicU32::new(0),
+            layer: layer.clone(),
+            presence: Mutex::new(presence(layer, "healthy")),
             history: Mutex::default(),
         }
     }
@@ -112,6 +122,8 @@ impl Vitals {
         self.failed_checks
             .update(Relaxed, Relaxed, |failed| if passed { 0 } else { failed.saturating_add(1) });
         if was_healthy != self.is_healthy() {
+            *self.presence.lock() =
+                presence(&self.layer, if passed { "healthy" } else { "unhealthy" });
             tracing::warn!(endpoint = ?self.name, is_healthy = passed, "endpoint's health changed");
         }
     }
@@ -154,6 +166,10 @@ impl Vitals {
             history.last_success = Some(now);
         }
     }
+}
+
+fn presence(layer: &Arc<str>, health: &'static str) -> Presence {
+    Gauge::new(ENDPOINTS, layer, &[("health", health)]).enter()
 }
 
 fn kept_after(time: Duration) -> f64 {

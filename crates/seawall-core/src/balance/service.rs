@@ -48,12 +48,19 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let (mut request, facts) = self.balancer.0.reader.read(request);
         let call = self.protocol.begin(&request);
-        if facts.access == Access::Denied {
-            return GatedFuture::refused(call, Rejection::Denied.into());
-        }
-        let Some((service, mut visit)) = self.balancer.0.endpoints.pick(facts.digest) else {
-            return GatedFuture::refused(call, Rejection::NoEndpoint.into());
+        let endpoints = &self.balancer.0.endpoints;
+        let picked = match facts.access {
+            Access::Denied => Err(Rejection::Denied),
+            _ => endpoints.pick(facts.digest).ok_or(Rejection::NoEndpoint),
         };
+        let (service, mut visit) = match picked {
+            Ok(picked) => picked,
+            Err(why) => {
+                endpoints.tally.rejected.count(&why);
+                return GatedFuture::refused(call, why.into());
+            }
+        };
+        endpoints.tally.admitted.increment();
         visit.start(|| self.protocol.watch_upload(&mut request));
         GatedFuture::admitted(call, visit, Dispatch::now(&mut self.inner, (service, request)))
     }

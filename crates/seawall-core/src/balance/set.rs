@@ -11,7 +11,7 @@ use super::{
     endpoint::{Endpoint, Vitals},
     strategy::Chooser,
 };
-use crate::key::Digest;
+use crate::{gate::Tally, key::Digest};
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
@@ -21,11 +21,17 @@ pub(super) struct EndpointSet<S> {
     /// In order of name. Calls read it without a lock, and keep an endpoint that has left alive.
     pub(super) members: ArcSwap<Vec<Arc<Endpoint<S>>>>,
     chooser: Chooser,
+    pub(super) tally: Arc<Tally>,
 }
 
 impl<S> EndpointSet<S> {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, members: ArcSwap::default(), chooser: Chooser::default() }
+        Self {
+            tally: Tally::new(&settings.name),
+            settings,
+            members: ArcSwap::default(),
+            chooser: Chooser::default(),
+        }
     }
 
     pub(super) fn insert(&self, name: String, weight: NonZeroU32, service: S) {
@@ -35,9 +41,10 @@ impl<S> EndpointSet<S> {
             .ejection
             .clone()
             .name(&label)
+            .part_of(&self.settings.name)
             .build()
             .expect("checked when the balancer was built");
-        let vitals = Arc::new(Vitals::new(name, weight, breaker.handle()));
+        let vitals = Arc::new(Vitals::new(&self.settings.name, name, weight, breaker.handle()));
         let endpoint = Arc::new(Endpoint { service: Mutex::new(service), vitals });
         self.members.rcu(|members| {
             let mut members = Vec::clone(members);

@@ -6,6 +6,7 @@ use crate::{
     config::Check,
     gate::{Door, keyed_builder},
     key::{Global, Reader},
+    retune::LiveTime,
 };
 
 const DEFAULT_MIN_CALLS: u32 = 20;
@@ -15,6 +16,8 @@ const MAX_WINDOW_CALLS: u32 = 100_000;
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
+    /// The layer that its circuits count for in metrics, if that is not itself.
+    pub(super) part_of: Option<Arc<str>>,
     pub(super) consecutive_failures: Option<u32>,
     pub(super) failure_rate: Option<f64>,
     pub(super) slow_call_rate: Option<f64>,
@@ -29,6 +32,15 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub(super) fn layer(&self) -> &Arc<str> {
+        self.part_of.as_ref().unwrap_or(&self.name)
+    }
+
+    /// From when a call counts towards the rate of slow calls, if there is such a rule.
+    pub(super) fn slow_from(&self) -> LiveTime {
+        LiveTime::new(self.slow_call_rate.map(|_| self.slow_call))
+    }
+
     pub(super) fn min_calls(&self) -> u32 {
         self.min_calls.unwrap_or(match self.window {
             Window::Calls(size) => size.min(DEFAULT_MIN_CALLS),
@@ -76,6 +88,7 @@ impl Default for BreakerBuilder {
     fn default() -> Self {
         let settings = Settings {
             name: "breaker".into(),
+            part_of: None,
             consecutive_failures: Some(10),
             failure_rate: Some(0.5),
             slow_call_rate: None,
@@ -167,12 +180,21 @@ impl<K: Reader> BreakerBuilder<K> {
         self
     }
 
+    pub(crate) fn part_of(mut self, layer: &Arc<str>) -> Self {
+        self.settings.part_of = Some(layer.clone());
+        self
+    }
+
     /// Checks the settings and makes the layer's state.
     pub fn build(self) -> Result<Breaker<K>, ConfigError> {
         let check = Check::layer(&self.settings.name)?;
         check.earlier(self.reader.fault())?;
         self.settings.check(&check)?;
-        Ok(Breaker(Door::new(Circuits::new(self.settings), self.reader)))
+        Ok(Breaker(Door::new(
+            &self.settings.layer().clone(),
+            Circuits::new(self.settings),
+            self.reader,
+        )))
     }
 }
 

@@ -23,6 +23,8 @@ use super::{
 use crate::{
     Rejection,
     key::{Claim, KeyId},
+    retune::{LiveTime, Retune},
+    telemetry::{CIRCUITS, Gauge, Presence},
     time::{Epoch, nanos},
 };
 
@@ -35,7 +37,8 @@ const FLAG_BITS: u32 = 2;
 
 #[derive(Debug)]
 pub(super) struct Circuit {
-    pub(super) settings: Arc<Settings>,
+    pub(super) slow_from: LiveTime,
+    presence: Mutex<Presence>,
     engine: Mutex<Engine>,
     /// The engine's spell and the flags above, written whenever its lock is let go.
     summary: AtomicU64,
@@ -65,7 +68,8 @@ impl Circuit {
             latest_success: AtomicU64::new(0),
             slowest_success: AtomicU64::new(0),
             grain: nanos((settings.slow_call / 16).min(Duration::from_secs(1))),
-            settings,
+            slow_from: settings.slow_from(),
+            presence: Mutex::new(presence(&settings, State::Closed)),
             key,
             events,
         })
@@ -102,6 +106,11 @@ impl Circuit {
         }
     }
 
+    pub(super) fn retune(&self, settings: &Arc<Settings>) {
+        self.slow_from.retune(&settings.slow_from());
+        self.update(|engine| engine.retune(settings.clone()));
+    }
+
     pub(super) fn state(&self) -> State {
         self.update(|engine| {
             engine.advance(Instant::now());
@@ -112,13 +121,17 @@ impl Circuit {
     /// Changes the engine and tells watchers, under the lock so that they hear in order.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Engine) -> T) -> T {
         let mut engine = self.engine.lock();
+        let before = engine.state();
         let result = change(&mut engine);
+        if engine.state() != before {
+            *self.presence.lock() = presence(&engine.settings, engine.state());
+        }
         let passing = if engine.state() <= State::Closed { PASSING } else { 0 };
         let spotless = if engine.is_spotless() { SPOTLESS } else { 0 };
         self.summary.store(engine.spell() << FLAG_BITS | passing | spotless, Release);
 
         for (from, to) in engine.take_transitions() {
-            let (layer, key) = (&*self.settings.name, self.key);
+            let (layer, key) = (&*engine.settings.name, self.key);
             match to {
                 State::Open => tracing::warn!(layer, ?key, ?from, "circuit opened"),
                 _ => tracing::info!(layer, ?key, ?from, ?to, "circuit changed state"),
@@ -155,9 +168,9 @@ impl Circuit {
     /// Whether a call has waited longer than it is known to take, with no success since its start.
     pub(super) fn looks_hung(&self, start: Instant, waited: Duration) -> bool {
         let just_before = self.epoch.nanos_at(start).saturating_sub(self.grain);
-        waited >= self.settings.slow_call
-            && nanos(waited) > self.slowest_success.load(Relaxed)
+        nanos(waited) > self.slowest_success.load(Relaxed)
             && self.latest_success.load(Relaxed) <= just_before
+            && waited >= self.engine.lock().settings.slow_call
     }
 
     /// `usual` is the state that a new circuit would be given.
@@ -170,4 +183,8 @@ impl Circuit {
             _ => Claim::Weak { rank: u64::MAX - idle },
         }
     }
+}
+
+fn presence(settings: &Settings, state: State) -> Presence {
+    Gauge::new(CIRCUITS, settings.layer(), &[("state", state.as_str())]).enter()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
@@ -9,6 +10,7 @@ use super::{State, Ticket, Transition, builder::Settings, circuit::Circuit};
 use crate::{
     gate::{Admission, Gate},
     key::{Facts, KeyId, KeyTable},
+    retune::Retune,
 };
 
 /// How many transitions a watcher may fall behind before it misses the oldest.
@@ -17,6 +19,7 @@ const BACKLOG: usize = 256;
 /// The state of a [`Breaker`](super::Breaker).
 #[derive(Debug)]
 pub struct Circuits {
+    settings: ArcSwap<Settings>,
     table: KeyTable<Arc<Circuit>>,
     /// What the whole breaker was last forced or reset to, which new circuits start in.
     usual: Mutex<State>,
@@ -26,8 +29,14 @@ pub struct Circuits {
 impl Circuits {
     pub(super) fn new(settings: Settings) -> Self {
         let (events, max_keys) = (broadcast::Sender::new(BACKLOG), settings.max_keys);
-        let shared = Circuit::new(Arc::new(settings), None, events.clone());
-        Self { table: KeyTable::new(shared, max_keys), usual: Mutex::new(State::Closed), events }
+        let settings = ArcSwap::from_pointee(settings);
+        let shared = Circuit::new(settings.load_full(), None, events.clone());
+        Self {
+            settings,
+            table: KeyTable::new(shared, max_keys),
+            usual: Mutex::new(State::Closed),
+            events,
+        }
     }
 
     pub(super) fn shared(&self) -> &Arc<Circuit> {
@@ -41,7 +50,7 @@ impl Circuits {
         }
         let now = Instant::now();
         let create = || {
-            let circuit = Circuit::new(self.shared().settings.clone(), key, self.events.clone());
+            let circuit = Circuit::new(self.settings.load_full(), key, self.events.clone());
             circuit.update(|engine| {
                 engine.set(self.usual());
                 engine.take_transitions();
@@ -74,6 +83,14 @@ impl Circuits {
 
     fn usual(&self) -> State {
         *self.usual.lock()
+    }
+}
+
+impl Retune for Circuits {
+    fn retune(&self, model: &Self) {
+        let settings = model.settings.load_full();
+        self.settings.store(settings.clone());
+        self.table.visit(None, |circuit| circuit.retune(&settings));
     }
 }
 

@@ -34,6 +34,19 @@ pub enum State {
     ForcedOpen,
 }
 
+impl State {
+    /// The state in a word, as metrics and snapshots give it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ForcedClosed => "forced_closed",
+            Self::Closed => "closed",
+            Self::HalfOpen => "half_open",
+            Self::Open => "open",
+            Self::ForcedOpen => "forced_open",
+        }
+    }
+}
+
 /// Names one admitted call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Entry {
@@ -48,7 +61,7 @@ pub(super) enum Entry {
 
 #[derive(Debug)]
 pub(super) struct Engine {
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
     phase: Phase,
     /// Counts changes of phase.
     spell: u64,
@@ -125,6 +138,14 @@ impl Engine {
             Phase::HalfOpen { .. } => State::HalfOpen,
             Phase::ForcedClosed => State::ForcedClosed,
             Phase::ForcedOpen => State::ForcedOpen,
+        }
+    }
+
+    pub(super) fn retune(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+        if matches!(self.phase, Phase::HalfOpen { succeeded, .. } if succeeded >= self.settings.probes)
+        {
+            self.set(State::Closed);
         }
     }
 

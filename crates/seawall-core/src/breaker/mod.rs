@@ -66,7 +66,7 @@ impl Pattern for Breaker {
     type Service<S, P> = BreakerService<S, P>;
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        BreakerService::new(inner, self.0.gate.shared().clone(), protocol)
+        BreakerService::new(inner, self.0.clone(), protocol)
     }
 }
 

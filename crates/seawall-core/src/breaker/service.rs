@@ -5,11 +5,12 @@ use std::{
 
 use tower::Service;
 
-use super::{Ticket, circuit::Circuit};
+use super::{Circuits, Ticket};
 use crate::{
     Rejection,
     dispatch::Dispatch,
-    gate::{GatedFuture, Pass},
+    gate::{Door, GatedFuture, Pass},
+    key::Global,
     protocol::Protocol,
 };
 
@@ -20,20 +21,20 @@ use crate::{
 #[derive(Debug)]
 pub struct BreakerService<S, P> {
     inner: S,
-    circuit: Arc<Circuit>,
+    door: Arc<Door<Circuits, Global>>,
     protocol: P,
     decision: Option<Result<Ticket, Rejection>>,
 }
 
 impl<S, P> BreakerService<S, P> {
-    pub(super) fn new(inner: S, circuit: Arc<Circuit>, protocol: P) -> Self {
-        Self { inner, circuit, protocol, decision: None }
+    pub(super) fn new(inner: S, door: Arc<Door<Circuits, Global>>, protocol: P) -> Self {
+        Self { inner, door, protocol, decision: None }
     }
 }
 
 impl<S: Clone, P: Clone> Clone for BreakerService<S, P> {
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.circuit.clone(), self.protocol.clone())
+        Self::new(self.inner.clone(), self.door.clone(), self.protocol.clone())
     }
 }
 
@@ -49,8 +50,11 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         loop {
-            let decision =
-                self.decision.take().filter(Result::is_ok).unwrap_or_else(|| self.circuit.admit());
+            let decision = self
+                .decision
+                .take()
+                .filter(Result::is_ok)
+                .unwrap_or_else(|| self.door.gate.shared().admit());
             let Ok(ticket) = self.decision.insert(decision) else { return Poll::Ready(Ok(())) };
             match self.inner.poll_ready(cx) {
                 Poll::Pending if ticket.wait_for_readiness() => return Poll::Pending,
@@ -66,12 +70,16 @@ where
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let call = self.protocol.begin(&request);
-        match self.decision.take().unwrap_or_else(|| self.circuit.admit()) {
+        match self.decision.take().unwrap_or_else(|| self.door.gate.shared().admit()) {
             Ok(mut ticket) => {
+                self.door.tally.admitted.increment();
                 ticket.start(|| self.protocol.watch_upload(&mut request));
                 GatedFuture::admitted(call, ticket, Dispatch::Called(self.inner.call(request)))
             }
-            Err(why) => GatedFuture::refused(call, why.into()),
+            Err(why) => {
+                self.door.tally.rejected.count(&why);
+                GatedFuture::refused(call, why.into())
+            }
         }
     }
 }

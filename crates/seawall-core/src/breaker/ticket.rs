@@ -78,8 +78,8 @@ impl Ticket {
     #[inline]
     fn counts_as_slow(&self) -> bool {
         match self.stage {
-            Stage::Started(start) if self.circuit.settings.slow_call_rate.is_some() => {
-                self.waited(start) >= self.circuit.settings.slow_call
+            Stage::Started(start) => {
+                self.circuit.slow_from.get().is_some_and(|slow| self.waited(start) >= slow)
             }
             Stage::Streaming { slow } => slow,
             _ => false,

@@ -6,6 +6,7 @@ use crate::{
     config::Check,
     gate::{Door, Queue, keyed_builder},
     key::{Global, Keyed, PerRequest, Reader, Reads},
+    telemetry::Gauge,
 };
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
@@ -55,8 +56,8 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn compartment(&self) -> Arc<Compartment> {
-        Compartment::new(self.max_concurrent, self.adaptive, self)
+    pub(super) fn compartment(&self, in_flight: &Gauge) -> Arc<Compartment> {
+        Compartment::new(self.max_concurrent, self.adaptive, self, Some(in_flight.clone()))
     }
 
     pub(super) fn queue(&self) -> Option<Queue> {
@@ -170,7 +171,11 @@ impl<K: Reader> BulkheadBuilder<K> {
         check.positive("max_wait", settings.max_wait)?;
         check.positive("reader_idle", Some(settings.reader_idle))?;
         check.positive("max_keys", Some(settings.max_keys))?;
-        Ok(Bulkhead(Door::new(Compartments::new(self.settings), self.reader)))
+        Ok(Bulkhead(Door::new(
+            &self.settings.name.clone(),
+            Compartments::new(self.settings),
+            self.reader,
+        )))
     }
 }
 

@@ -20,13 +20,15 @@ use super::{
     adaptive::{Controller, Range},
     builder::Settings,
 };
-use crate::{gate::Line, key::Claim, protocol::Outcome, time::after};
+use crate::{gate::Line, key::Claim, protocol::Outcome, telemetry::Gauge, time::after};
 
 #[derive(Debug)]
 pub(super) struct Compartment {
     limit: AtomicUsize,
     controller: Option<Mutex<Controller>>,
     in_flight: AtomicUsize,
+    /// Absent from the compartment for all keys, whose calls are counted in their own.
+    gauge: Option<Gauge>,
     pub(super) line: Arc<Line>,
     freed: Notify,
     pub(super) release: Release,
@@ -44,11 +46,17 @@ struct Parked {
 }
 
 impl Compartment {
-    pub(super) fn new(limit: usize, adaptive: Option<Range>, settings: &Settings) -> Arc<Self> {
+    pub(super) fn new(
+        limit: usize,
+        adaptive: Option<Range>,
+        settings: &Settings,
+        gauge: Option<Gauge>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             limit: AtomicUsize::new(limit),
             controller: adaptive.map(|range| Mutex::new(Controller::new(range, limit))),
             in_flight: AtomicUsize::new(0),
+            gauge,
             line: Arc::default(),
             freed: Notify::new(),
             release: settings.release,
@@ -120,15 +128,18 @@ impl Compartment {
         let limit = priority.map_or(self.limit(), |priority| priority.share_of(self.limit()));
         let add = |count| (count < limit).then_some(count + 1);
         let take = || self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
-        take() || {
+        let is_taken = take() || {
             self.reclaim(Instant::now());
             take()
-        }
+        };
+        self.gauge.iter().filter(|_| is_taken).for_each(Gauge::increment);
+        is_taken
     }
 
     #[inline]
     fn give_back(&self) {
         self.in_flight.fetch_sub(1, SeqCst);
+        self.gauge.iter().for_each(Gauge::decrement);
         if self.line.len() > 0 {
             self.freed.notify_one();
         }

@@ -15,6 +15,8 @@ use crate::{
     counter::Counter,
     gate::{Admission, Gate, Place},
     key::{Facts, KeyId, KeyTable},
+    retune::Retune,
+    telemetry::{Gauge, IN_FLIGHT},
     time::after,
 };
 
@@ -25,6 +27,7 @@ pub struct Compartments {
     pub(super) by_key: KeyTable<Arc<Compartment>>,
     pub(super) total: Option<Arc<Compartment>>,
     pub(super) refused: Counter,
+    in_flight: Gauge,
 }
 
 /// What came of asking one compartment for a seat.
@@ -46,20 +49,13 @@ impl Request {
 
 impl Compartments {
     pub(super) fn new(settings: Settings) -> Self {
+        let in_flight = Gauge::new(IN_FLIGHT, &settings.name, &[]);
         Self {
-            by_key: KeyTable::new(settings.compartment(), settings.max_keys),
-            total: settings.max_total.map(|limit| Compartment::new(limit, None, &settings)),
+            by_key: KeyTable::new(settings.compartment(&in_flight), settings.max_keys),
+            total: settings.max_total.map(|limit| Compartment::new(limit, None, &settings, None)),
             refused: Counter::default(),
+            in_flight,
             settings: ArcSwap::from_pointee(settings),
-        }
-    }
-
-    pub(super) fn retune(&self, settings: Settings) {
-        let Settings { max_concurrent, adaptive, max_total, .. } = settings;
-        self.settings.store(Arc::new(settings));
-        self.by_key.visit(None, |compartment| compartment.retune(max_concurrent, adaptive));
-        if let Some((total, limit)) = self.total.as_ref().zip(max_total) {
-            total.retune(limit, None);
         }
     }
 
@@ -77,7 +73,7 @@ impl Compartments {
 
     #[inline]
     fn compartment(&self, key: Option<KeyId>) -> Arc<Compartment> {
-        let create = || self.settings.load().compartment();
+        let create = || self.settings.load().compartment(&self.in_flight);
         self.by_key.with(key, Instant::now, Compartment::claim, create, Arc::clone)
     }
 
@@ -120,6 +116,18 @@ impl Compartments {
         self.refused.increment();
         tracing::debug!(layer = &*self.settings.load().name, "bulkhead full");
         Rejection::Overloaded
+    }
+}
+
+impl Retune for Compartments {
+    fn retune(&self, model: &Self) {
+        let settings = model.settings.load_full();
+        let Settings { max_concurrent, adaptive, max_total, .. } = *settings;
+        self.settings.store(settings);
+        self.by_key.visit(None, |compartment| compartment.retune(max_concurrent, adaptive));
+        if let Some((total, limit)) = self.total.as_ref().zip(max_total) {
+            total.retune(limit, None);
+        }
     }
 }
 

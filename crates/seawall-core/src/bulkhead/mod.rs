@@ -47,7 +47,7 @@ impl<K: Reader> Bulkhead<K> {
     }
 
     pub(crate) fn admit(&self) -> Admission<Permit> {
-        Compartments::enter(&self.0.gate, &Facts::USUAL)
+        self.0.tally.count(Compartments::enter(&self.0.gate, &Facts::USUAL))
     }
 
     #[doc(hidden)]

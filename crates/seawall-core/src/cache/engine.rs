@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
@@ -51,7 +52,7 @@ pub(super) struct Owner<K, V> {
 
 pub(super) struct Engine<K, V> {
     pub(super) name: Arc<str>,
-    pub(super) settings: Settings,
+    pub(super) settings: ArcSwap<Settings>,
     pub(super) traits: Traits<K, V>,
     pub(super) local: Local<K, V>,
     pub(super) registry: Arc<Registry>,
@@ -123,9 +124,9 @@ where
             registry: Registry::new(),
             flights: Flights::new(settings.waiting),
             refreshes: Arc::new(Semaphore::new(settings.max_refreshes as usize)),
-            counters: Counters::default(),
+            counters: Counters::new(&name),
             name,
-            settings,
+            settings: ArcSwap::from_pointee(settings),
             traits,
             owner,
         });
@@ -168,6 +169,10 @@ where
             (Fit::Alone, Freshness::Fresh) => Use::LoadAlone,
             (Fit::Yes | Fit::Alone, _) => Use::Load,
         }
+    }
+
+    pub(super) fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
     }
 
     pub(super) fn resource(&self, key: &K) -> Digest {
@@ -215,7 +220,7 @@ where
         };
         let marks = self.registry.tag(marks, &envelope.tags);
         let ages = (envelope.lifetime, held);
-        let entry = Arc::new(Entry::new(value, envelope.kind, marks, ages, &self.settings));
+        let entry = Arc::new(Entry::new(value, envelope.kind, marks, ages, &self.settings()));
         let now = Instant::now();
         let later_here = |own: Arc<Entry<V>>| {
             own.since_load(now) < held
@@ -245,7 +250,7 @@ where
         CacheStats {
             hits: self.counters.hits.get(),
             shared_hits: self.counters.shared_hits.get(),
-            stale: self.counters.stale.get(),
+            stale: self.counters.stale(),
             coalesced: self.counters.coalesced.get(),
             misses: self.counters.misses.get(),
             store_errors: self.shared.as_ref().map_or(0, |(tier, _)| tier.errors.get()),

@@ -50,7 +50,7 @@ where
     pub(super) async fn answer(engine: Arc<Engine<K, V>>, slot: Slot<K>, errand: E) -> E::Output {
         let mut fetch = Self {
             arrived: engine.registry.moment(),
-            soft_deadline: engine.settings.soft_timeout.map(|time| after(Instant::now(), time)),
+            soft_deadline: engine.settings().soft_timeout.map(|time| after(Instant::now(), time)),
             waiting_since: None,
             saw_a_landing: false,
             last_good: None,
@@ -104,7 +104,7 @@ where
         let engine = self.engine.clone();
         let Some(tier) = engine.trusted_tier() else { return Break(self.load(load).await) };
         let place = engine.place(&self.slot, &load.marks);
-        let until = after(Instant::now(), engine.settings.lease_wait);
+        let until = after(Instant::now(), engine.settings().lease_wait);
         let mut vigil = Vigil::new(tier);
 
         while let Ok(reading) = tier.counted(tier.store.read(&place)).await {
@@ -134,7 +134,7 @@ where
     }
 
     async fn stop_waiting(&mut self, mut load: Load<K, V>) -> ControlFlow<E::Output> {
-        let then = self.engine.settings.after_lease_wait;
+        let then = self.engine.settings().after_lease_wait;
         let stale = if then == AfterWait::Load { Continue(()) } else { self.stale() };
         if then == AfterWait::Fail || stale.is_break() {
             load.land(Landed::Failed(Rejection::TimedOut.into()));
@@ -239,6 +239,7 @@ where
     fn refuse(&mut self, why: Rejection) -> ControlFlow<E::Output> {
         self.stale()?;
         self.engine.counters.misses.increment();
+        self.engine.counters.rejected.count(&why);
         tracing::debug!(layer = &*self.engine.name, %why, "waiter refused");
         Break(self.errand.refuse(why))
     }
@@ -267,7 +268,7 @@ where
     }
 
     fn serve(&self, entry: &Entry<V>, source: Source, if_fresh: &Counter) -> E::Output {
-        if source == Source::Stale { &self.engine.counters.stale } else { if_fresh }.increment();
+        self.engine.counters.served(source, if_fresh);
         self.errand.answer(&entry.value, entry.served(source, Instant::now()))
     }
 

@@ -109,7 +109,8 @@ where
                 let run = errand().run();
                 let load = load.in_background(run, move |entry| due_in(entry).is_some());
                 // In a task of its own, so that a panic is only a refresh that failed.
-                let mut task = JoinSet::from_iter([timeout(engine.settings.refresh_timeout, load)]);
+                let mut task =
+                    JoinSet::from_iter([timeout(engine.settings().refresh_timeout, load)]);
                 task.join_next().await;
             }
 

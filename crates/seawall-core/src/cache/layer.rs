@@ -11,6 +11,7 @@ use crate::{
     config::{Check, IntoLayer},
     dispatch::opaque_debug,
     protocol::{Pattern, Protocol, plain_layer},
+    retune::Retune,
     share::{ByKey, Capture, Request, Route, Rules, Sharing, SharingService},
 };
 
@@ -164,6 +165,13 @@ impl<R: Sharing> Pattern for CacheLayer<R> {
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         SharingService::new(inner, self.cache.clone(), self.rules.clone(), protocol)
+    }
+}
+
+/// Entries keep the lifetimes that they were stored with.
+impl<R: Sharing> Retune for CacheLayer<R> {
+    fn retune(&self, model: &Self) {
+        self.cache.0.engine.settings.store(model.cache.0.engine.settings());
     }
 }
 

@@ -98,7 +98,7 @@ where
         tokio::select! {
             biased;
             done = work => done,
-            never = tenancy.keep(self.engine.settings.waiting.max_wait) => match never {},
+            never = tenancy.keep(self.engine.settings().waiting.max_wait) => match never {},
         }
     }
 
@@ -122,7 +122,7 @@ where
     async fn store(mut self, value: V, terms: Option<Terms>) -> Result<(), StoreError> {
         let engine = self.engine.clone();
         let terms = terms.map(|terms| self.described(&value, terms));
-        let lifetime = terms.as_ref().and_then(|terms| engine.settings.lifetime(terms));
+        let lifetime = terms.as_ref().and_then(|terms| engine.settings().lifetime(terms));
         let kind = terms.as_ref().map_or(Kind::Found, |terms| terms.kind);
         let tags: Vec<_> =
             terms.iter().flat_map(|terms| &terms.tags).map(|tag| tag_digest(tag)).collect();
@@ -139,7 +139,7 @@ where
 
         let marks = engine.registry.tag(&self.marks, &tags);
         let ages = (lifetime.unwrap_or_default(), Duration::ZERO);
-        let entry = Arc::new(Entry::new(value, kind, marks, ages, &engine.settings));
+        let entry = Arc::new(Entry::new(value, kind, marks, ages, &engine.settings()));
         match lifetime {
             _ if fenced => {}
             Some(_) => engine.keep(&self.slot, &entry),
@@ -160,7 +160,7 @@ where
         } else if let Some(ttl) = &traits.ttl {
             terms.ttl = ttl(key, value);
         }
-        if terms.kind == Kind::Found && self.engine.settings.default_ttl.is_none() {
+        if terms.kind == Kind::Found && self.engine.settings().default_ttl.is_none() {
             terms.ttl = terms.ttl.or(self.schedule);
         }
         terms.tags.extend(traits.tags.iter().flat_map(|tags| tags(key, value)));
@@ -195,7 +195,7 @@ where
         let Ok(permit) = self.refreshes.clone().try_acquire_owned() else {
             return tracing::debug!(layer = &*self.name, "no refresh: `max_refreshes` are running");
         };
-        let load = timeout(self.settings.refresh_timeout, load);
+        let load = timeout(self.settings().refresh_timeout, load);
         self.owner.spawn(async move {
             let _ = load.await;
             drop(permit);

@@ -1,4 +1,10 @@
-use crate::counter::Counter;
+use std::{ptr, sync::Arc};
+
+use crate::{
+    counter::Counter,
+    share::Source,
+    telemetry::{CACHE_LOOKUPS, COALESCED, Rejections},
+};
 
 /// What a cache holds and how it has answered. Each lookup counts once, in one of the first five.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,11 +38,45 @@ impl CacheStats {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Counters {
     pub(super) hits: Counter,
     pub(super) shared_hits: Counter,
-    pub(super) stale: Counter,
+    stale: Counter,
+    shared_stale: Counter,
     pub(super) coalesced: Counter,
     pub(super) misses: Counter,
+    pub(super) rejected: Rejections,
+}
+
+impl Counters {
+    pub(super) fn new(layer: &Arc<str>) -> Self {
+        let lookups = |result, tier| {
+            Counter::reported(CACHE_LOOKUPS, layer, &[("result", result), ("tier", tier)])
+        };
+        Self {
+            hits: lookups("hit", "local"),
+            shared_hits: lookups("hit", "shared"),
+            stale: lookups("stale", "local"),
+            shared_stale: lookups("stale", "shared"),
+            misses: lookups("miss", "origin"),
+            coalesced: Counter::reported(COALESCED, layer, &[]),
+            rejected: Rejections::new(layer),
+        }
+    }
+
+    /// Counts an answer from an entry. `if_fresh` is one of these counters.
+    #[inline]
+    pub(super) fn served(&self, source: Source, if_fresh: &Counter) {
+        match source {
+            Source::Stale if ptr::eq(if_fresh, &self.shared_hits) => &self.shared_stale,
+            Source::Stale => &self.stale,
+            _ => if_fresh,
+        }
+        .increment();
+    }
+
+    pub(super) fn stale(&self) -> u64 {
+        self.stale.get() + self.shared_stale.get()
+    }
 }

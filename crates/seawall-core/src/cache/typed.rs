@@ -173,8 +173,7 @@ where
         else {
             return None;
         };
-        if source == Source::Stale { &engine.counters.stale } else { &engine.counters.hits }
-            .increment();
+        engine.counters.served(source, &engine.counters.hits);
         Some(answer(&entry.value, entry.served(source, now)))
     }
 

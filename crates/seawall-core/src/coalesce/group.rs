@@ -13,6 +13,7 @@ use crate::{
     counter::Counter,
     dispatch::opaque_debug,
     share::{Capture, Errand, Fit, Flights, Front, Lead, Served, Slot, Turn, Waiting},
+    telemetry::{COALESCED, Rejections},
 };
 
 const GENERATIONS: usize = 1024;
@@ -26,6 +27,7 @@ struct Group<K, V> {
     /// Moved on to start new flights for a key. Keys that share a number only split needlessly.
     generations: [AtomicU32; GENERATIONS],
     coalesced: Counter,
+    rejected: Rejections,
 }
 
 type FlightKey<K> = (Slot<K>, u32);
@@ -54,8 +56,9 @@ impl<K, V> Clone for CoalesceHandle<K, V> {
 impl<K: Hash + Eq, V> CoalesceHandle<K, V> {
     pub(super) fn new(name: Arc<str>, waiting: Waiting) -> Self {
         let generations = [const { AtomicU32::new(0) }; GENERATIONS];
-        let (flights, coalesced) = (Flights::new(waiting), Counter::default());
-        Self(Arc::new(Group { name, flights, generations, coalesced }))
+        let (flights, rejected) = (Flights::new(waiting), Rejections::new(&name));
+        let coalesced = Counter::reported(COALESCED, &name, &[]);
+        Self(Arc::new(Group { name, flights, generations, coalesced, rejected }))
     }
 
     /// The statistics now.
@@ -97,6 +100,7 @@ where
                     Turn::Refused(_) if errand.waits_on_chance() => break,
                     Turn::Refused(why) => {
                         tracing::debug!(layer = &*this.0.name, %why, "waiter refused");
+                        this.0.rejected.count(&why);
                         return errand.refuse(why);
                     }
                 };

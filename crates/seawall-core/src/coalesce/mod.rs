@@ -13,6 +13,7 @@ use crate::{
     config::into_layer,
     dispatch::opaque_debug,
     protocol::{Pattern, plain_layer},
+    retune::Retune,
     share::{ByKey, Sharing, SharingService},
 };
 
@@ -71,6 +72,11 @@ impl<R: Sharing> Pattern for Coalesce<R> {
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         SharingService::new(inner, self.handle(), self.rules.clone(), protocol)
     }
+}
+
+/// It has no setting that can change.
+impl<R: Sharing> Retune for Coalesce<R> {
+    fn retune(&self, _: &Self) {}
 }
 
 plain_layer!(Coalesce<R: Sharing>);

@@ -1,7 +1,12 @@
 use std::sync::Arc;
 
 use super::{Cause, Fallback, Standby};
-use crate::{ConfigError, config::Check, dispatch::opaque_debug};
+use crate::{
+    ConfigError,
+    config::Check,
+    dispatch::opaque_debug,
+    telemetry::{ByCause, FALLBACKS},
+};
 
 #[derive(Debug)]
 pub(super) struct Settings {
@@ -50,6 +55,7 @@ impl<F> FallbackBuilder<F> {
         let Self { source, settings } = self;
         let check = Check::layer(&settings.name)?;
         check.that("on", !settings.causes.is_empty(), "must name at least one cause")?;
-        Ok(Fallback(Arc::new(Standby { source, settings, answered: Arc::default() })))
+        let by_cause = ByCause::new(FALLBACKS, &settings.name);
+        Ok(Fallback(Arc::new(Standby { source, settings, by_cause, answered: Arc::default() })))
     }
 }

@@ -21,6 +21,8 @@ use crate::{
     counter::Counter,
     dispatch::opaque_debug,
     protocol::{Pattern, plain_layer},
+    retune::Retune,
+    telemetry::ByCause,
 };
 
 /// A layer that answers from another source when the service fails.
@@ -30,6 +32,7 @@ struct Standby<F> {
     source: F,
     settings: Settings,
     answered: Arc<Counter>,
+    by_cause: ByCause,
 }
 
 opaque_debug!(Fallback<F>);
@@ -80,6 +83,11 @@ impl<F> Pattern for Fallback<F> {
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         FallbackService::new(inner, self.clone(), protocol)
     }
+}
+
+/// It has no setting that can change.
+impl<F> Retune for Fallback<F> {
+    fn retune(&self, _: &Self) {}
 }
 
 plain_layer!(Fallback<F>);

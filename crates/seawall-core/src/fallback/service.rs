@@ -136,6 +136,7 @@ where
         *this.second = None;
         let (Fallback(standby), _) = take(this.standby);
         standby.answered.increment();
+        standby.by_cause.increment(cause.as_str());
         tracing::debug!(layer = &*standby.settings.name, %cause, "fallback answered");
         Poll::Ready(Ok(this.call.adopt(answer, cause)))
     }

@@ -42,7 +42,7 @@ impl KeyFilter {
             key(head).map(|key| hasher.write(key.to_string().as_bytes()))
         });
         reader.read_digests();
-        KeyFilterLayer(Arc::new(Door { gate: self.0.clone(), reader }))
+        KeyFilterLayer(Door::new(&self.0.shape.name, self.0.clone(), reader))
     }
 
     /// False only if the key surely does not exist.

@@ -3,22 +3,27 @@
 mod future;
 mod line;
 mod service;
+mod tally;
 
 use std::sync::Arc;
 
-pub(crate) use self::line::{Line, Place, Queue};
 pub use self::{future::GatedFuture, service::Gated};
+pub(crate) use self::{
+    line::{Line, Place, Queue},
+    tally::Tally,
+};
 use crate::{
     BoxFuture, Rejection,
     key::{Facts, PerRequest, Reader, Reads},
     limit::QuotaUsage,
     protocol::{Call, Pattern, Upload},
+    retune::Retune,
 };
 
 /// Decides which calls go through.
 pub trait Gate {
     /// What an admitted call holds.
-    type Pass: Pass;
+    type Pass: Pass + 'static;
 
     /// Whether calls that may change something pass without being asked about.
     const READS_ONLY: bool = false;
@@ -87,11 +92,12 @@ impl From<Rejection> for Refusal {
 pub struct Door<G, K> {
     pub(crate) gate: Arc<G>,
     pub(crate) reader: K,
+    pub(crate) tally: Arc<Tally>,
 }
 
 impl<G, K: Reader> Door<G, K> {
-    pub(crate) fn new(gate: G, reader: K) -> Arc<Self> {
-        Arc::new(Self { gate: Arc::new(gate), reader })
+    pub(crate) fn new(name: &Arc<str>, gate: impl Into<Arc<G>>, reader: K) -> Arc<Self> {
+        Arc::new(Self { gate: gate.into(), reader, tally: Tally::new(name) })
     }
 
     pub(crate) fn in_stack<T>(&self) -> Station<G, T>
@@ -99,7 +105,7 @@ impl<G, K: Reader> Door<G, K> {
         K: Reads<T>,
     {
         let reader = self.reader.clone().per_request();
-        Station(Some(Arc::new(Door { gate: self.gate.clone(), reader })))
+        Station(Some(Arc::new(Door { gate: self.gate.clone(), reader, tally: self.tally.clone() })))
     }
 }
 
@@ -110,6 +116,14 @@ pub struct Station<G, T>(Option<Arc<Door<G, PerRequest<T>>>>);
 impl<G, T> Station<G, T> {
     pub(crate) fn gate(&self) -> Option<Arc<G>> {
         self.0.as_ref().map(|door| door.gate.clone())
+    }
+}
+
+impl<G: Retune, T> Retune for Station<G, T> {
+    fn retune(&self, model: &Self) {
+        if let (Some(door), Some(model)) = (&self.0, &model.0) {
+            door.gate.retune(&model.gate);
+        }
     }
 }
 

@@ -67,7 +67,7 @@ where
             Access::Denied => Admission::Refused(Rejection::Denied.into()),
             _ => return GatedFuture::exempt(Dispatch::now(&mut self.inner, request)),
         };
-        match admission {
+        match door.tally.count(admission) {
             Admission::Now(mut pass) => {
                 pass.start(|| self.protocol.watch_upload(&mut request));
                 GatedFuture::admitted(call, pass, Dispatch::now(&mut self.inner, request))

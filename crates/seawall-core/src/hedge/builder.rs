@@ -6,7 +6,8 @@ use super::{Hedge, Latencies, Policy};
 use crate::{
     ConfigError,
     config::Check,
-    retry::{Allowance, ByMethod, SafeIf},
+    retry::{Allowance, Budget, ByMethod, SafeIf},
+    telemetry::HEDGES,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -80,10 +81,8 @@ impl<K> HedgeBuilder<K> {
             }
         }
         settings.allowance.check(&check)?;
+        let budget = Budget::new(HEDGES, &settings.name);
         let (settings, latencies) = (ArcSwap::from_pointee(settings), Latencies::new());
-        Ok(Hedge {
-            policy: Arc::new(Policy { settings, budget: Arc::default(), latencies }),
-            safety,
-        })
+        Ok(Hedge { policy: Arc::new(Policy { settings, budget, latencies }), safety })
     }
 }

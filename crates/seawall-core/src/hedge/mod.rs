@@ -20,6 +20,7 @@ use crate::{
     config::into_layer,
     protocol::{Pattern, plain_layer},
     retry::{Budget, BudgetHandle, ByMethod},
+    retune::Retune,
 };
 
 /// A layer that sends a slow call a second time, and takes whichever succeeds first.
@@ -76,6 +77,12 @@ impl<K: Clone> Pattern for Hedge<K> {
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         HedgeService { inner, layer: self.clone(), protocol }
+    }
+}
+
+impl<K> Retune for Hedge<K> {
+    fn retune(&self, model: &Self) {
+        self.policy.settings.store(model.policy.settings.load_full());
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{
     counter::Counter,
     gate::{Admission, Gate, Line, Queue, Refusal},
     key::{Claim, Facts, KeyId, KeyTable},
+    retune::Retune,
+    telemetry::{self, SHADOWED},
     time::after,
     timeout::Deadline,
 };
@@ -32,6 +34,7 @@ pub struct Buckets {
     pub(super) meters: Meters,
     lines: KeyTable<Arc<Line>>,
     pub(super) refused: Counter,
+    shadowed: telemetry::Counter,
 }
 
 /// The settings that can change while calls go on.
@@ -49,14 +52,8 @@ impl Buckets {
             lines: KeyTable::new(Arc::default(), settings.max_keys),
             rules: ArcSwap::from_pointee(rules),
             refused: Counter::default(),
+            shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
             settings,
-        }
-    }
-
-    pub(super) fn retune(&self, rules: Rules) {
-        let old = self.rules.swap(Arc::new(rules));
-        if old.quota != rules.quota {
-            self.meters.convert(&old.quota, &rules.quota);
         }
     }
 
@@ -173,6 +170,7 @@ impl Buckets {
         self.refused.increment();
         tracing::debug!(layer, ?retry_after, is_shadow, "rate limited");
         if is_shadow {
+            self.shadowed.increment();
             return Ok(Token(None));
         }
         let usage = self.usage(&demand.quota, || (0, retry_after));
@@ -205,6 +203,16 @@ impl Rules {
                 _ => queue.max_wait.min(by_length),
             }
         })
+    }
+}
+
+impl Retune for Buckets {
+    fn retune(&self, model: &Self) {
+        let rules = model.rules.load_full();
+        let old = self.rules.swap(rules.clone());
+        if old.quota != rules.quota {
+            self.meters.convert(&old.quota, &rules.quota);
+        }
     }
 }
 

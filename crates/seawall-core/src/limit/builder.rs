@@ -242,7 +242,11 @@ impl<K: Reader> RateLimitBuilder<K> {
             check.shared_name(*self.settings.name != *DEFAULT_NAME)?;
             self.reader.read_digests();
         }
-        Ok(RateLimit(Door::new(Buckets::new(self.settings, rules), self.reader)))
+        Ok(RateLimit(Door::new(
+            &self.settings.name.clone(),
+            Buckets::new(self.settings, rules),
+            self.reader,
+        )))
     }
 }
 

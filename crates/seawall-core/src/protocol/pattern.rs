@@ -1,5 +1,6 @@
 //! A layer that has not been told its protocol yet.
 
+use tower::util::Either;
 use tower_layer::Layer;
 
 use super::{Outcome, Plain};
@@ -22,6 +23,29 @@ impl Pattern for Off {
 
     fn apply<S, P: Clone>(&self, inner: S, _protocol: P) -> S {
         inner
+    }
+}
+
+/// A place that is filled or not at run time.
+impl<L: Pattern> Pattern for Option<L> {
+    type Service<S, P> = Either<L::Service<S, P>, S>;
+
+    fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        match self {
+            Some(layer) => Either::Left(layer.apply(inner, protocol)),
+            None => Either::Right(inner),
+        }
+    }
+}
+
+impl<A: Pattern, B: Pattern> Pattern for Either<A, B> {
+    type Service<S, P> = Either<A::Service<S, P>, B::Service<S, P>>;
+
+    fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        match self {
+            Self::Left(layer) => Either::Left(layer.apply(inner, protocol)),
+            Self::Right(layer) => Either::Right(layer.apply(inner, protocol)),
+        }
     }
 }
 

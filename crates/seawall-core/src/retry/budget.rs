@@ -1,8 +1,16 @@
 //! The cap on extra calls, as a share of the callers' own.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use crate::{ConfigError, config::Check, counter::Counter};
+use crate::{
+    ConfigError,
+    config::Check,
+    counter::Counter,
+    telemetry::{Metric, OVER_BUDGET},
+};
 
 /// The balance is kept in millionths of a call.
 const CALL: u64 = 1_000_000;
@@ -26,7 +34,7 @@ impl Allowance {
 
 /// Counts what is owed rather than what is saved, so that while nothing is, a call only reads it.
 /// Time earns nothing, or a quiet service in an outage would get more than its share.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Budget {
     owed: AtomicU64,
     pub(super) spent: Counter,
@@ -34,6 +42,14 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    pub(crate) fn new(spent: Metric, layer: &Arc<str>) -> Arc<Self> {
+        Arc::new(Self {
+            owed: AtomicU64::new(0),
+            spent: Counter::reported(spent, layer, &[]),
+            denied: Counter::reported(OVER_BUDGET, layer, &[]),
+        })
+    }
+
     #[inline]
     pub(crate) fn earn(&self, allowance: impl FnOnce() -> Allowance) {
         if self.owed.load(Relaxed) > 0 {

@@ -2,8 +2,8 @@ use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 
-use super::{Allowance, ByMethod, Policy, Retry, SafeIf};
-use crate::{ConfigError, config::Check, time::FOREVER};
+use super::{Allowance, Budget, ByMethod, Policy, Retry, SafeIf};
+use crate::{ConfigError, config::Check, telemetry::RETRIES, time::FOREVER};
 
 const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -106,7 +106,8 @@ impl<K> RetryBuilder<K> {
         let reaches = settings.max_backoff.is_none_or(|max| max >= settings.backoff);
         check.that("max_backoff", reaches, "must be at least `backoff`")?;
         settings.allowance.check(&check)?;
-        let policy = Policy { settings: ArcSwap::from_pointee(settings), budget: Arc::default() };
+        let budget = Budget::new(RETRIES, &settings.name);
+        let policy = Policy { settings: ArcSwap::from_pointee(settings), budget };
         Ok(Retry { policy: Arc::new(policy), safety })
     }
 }

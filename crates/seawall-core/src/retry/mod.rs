@@ -19,6 +19,7 @@ pub use self::{
 use crate::{
     config::into_layer,
     protocol::{Pattern, plain_layer},
+    retune::Retune,
 };
 
 /// A layer that makes a failed call again, where that is safe and the budget allows.
@@ -53,6 +54,12 @@ impl<K: Clone> Pattern for Retry<K> {
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         RetryService { inner, layer: self.clone(), protocol }
+    }
+}
+
+impl<K> Retune for Retry<K> {
+    fn retune(&self, model: &Self) {
+        self.policy.settings.store(model.policy.settings.load_full());
     }
 }
 

@@ -29,10 +29,10 @@ impl BodyLimits {
     /// `None` if the body may take as long as it likes.
     #[inline]
     pub(super) fn of(timer: &Arc<Timer>, callers: Option<Instant>, head: &Limits) -> Option<Self> {
-        let total = timer.settings.body_total;
+        let total = timer.settings.body_total.get();
         let total = total.map(|limit| Deadline::new(after(Instant::now(), limit), SetBy::Service));
         let end = Deadline::earlier(total, timer.callers_deadline(callers));
-        (end.is_some() || timer.settings.body_idle.is_some()).then(|| Self {
+        (end.is_some() || timer.settings.body_idle.get().is_some()).then(|| Self {
             timer: timer.clone(),
             end,
             idle: None,
@@ -72,7 +72,7 @@ impl Guard for BodyLimits {
             return Ok(());
         }
         let idle = *self.idle.get_or_insert_with(|| {
-            let limit = self.timer.settings.body_idle.unwrap_or(FOREVER);
+            let limit = self.timer.settings.body_idle.get().unwrap_or(FOREVER);
             Deadline::new(after(Instant::now(), limit), SetBy::Service)
         });
         let next = self.end.map_or(idle, |end| end.min(idle));

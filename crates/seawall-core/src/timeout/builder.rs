@@ -5,29 +5,45 @@ use crate::{
     ConfigError,
     config::{Check, IntoLayer},
     key::{Global, PerRequest, Reader, Reads},
+    retune::{LiveTime, Retune},
+    telemetry::Rejections,
 };
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
-    pub(super) response: Option<Duration>,
-    pub(super) overall: Option<Duration>,
+    pub(super) response: LiveTime,
+    pub(super) overall: LiveTime,
     /// The shorter of those two, which both halves of a stack's timeout keep.
-    pub(super) shortest: Option<Duration>,
-    pub(super) upload_idle: Option<Duration>,
-    pub(super) body_idle: Option<Duration>,
-    pub(super) body_total: Option<Duration>,
+    pub(super) shortest: LiveTime,
+    pub(super) upload_idle: LiveTime,
+    pub(super) body_idle: LiveTime,
+    pub(super) body_total: LiveTime,
 }
 
 impl Settings {
     pub(super) fn for_role(&self, role: Role) -> Self {
         match role {
             Role::Alone => self.clone(),
-            Role::Entry => {
-                Self { response: None, body_idle: None, body_total: None, ..self.clone() }
-            }
-            Role::Attempt => Self { overall: None, ..self.clone() },
+            Role::Entry => Self {
+                response: LiveTime::new(None),
+                body_idle: LiveTime::new(None),
+                body_total: LiveTime::new(None),
+                ..self.clone()
+            },
+            Role::Attempt => Self { overall: LiveTime::new(None), ..self.clone() },
         }
+    }
+}
+
+impl Retune for Settings {
+    fn retune(&self, model: &Self) {
+        self.response.retune(&model.response);
+        self.overall.retune(&model.overall);
+        self.shortest.retune(&model.shortest);
+        self.upload_idle.retune(&model.upload_idle);
+        self.body_idle.retune(&model.body_idle);
+        self.body_total.retune(&model.body_total);
     }
 }
 
@@ -43,12 +59,12 @@ impl Default for TimeoutBuilder {
     fn default() -> Self {
         let settings = Settings {
             name: "timeout".into(),
-            response: None,
-            overall: None,
-            shortest: None,
-            upload_idle: None,
-            body_idle: None,
-            body_total: None,
+            response: LiveTime::new(None),
+            overall: LiveTime::new(None),
+            shortest: LiveTime::new(None),
+            upload_idle: LiveTime::new(None),
+            body_idle: LiveTime::new(None),
+            body_total: LiveTime::new(None),
         };
         Self { settings, reader: Global }
     }
@@ -65,7 +81,7 @@ impl<K: Reader> TimeoutBuilder<K> {
     ///
     /// While the service reads a request body, this time starts again from the body's end.
     pub fn response(mut self, time: Duration) -> Self {
-        self.settings.response = Some(time);
+        self.settings.response = LiveTime::new(time);
         self
     }
 
@@ -87,39 +103,42 @@ impl<K: Reader> TimeoutBuilder<K> {
     /// How long the whole call may take up to the head of its response: the upload and, in a
     /// stack, every queue and attempt.
     pub fn overall(mut self, time: Duration) -> Self {
-        self.settings.overall = Some(time);
+        self.settings.overall = LiveTime::new(time);
         self
     }
 
     /// How long a request body may make no progress once the service has started to read it.
     pub fn upload_idle(mut self, time: Duration) -> Self {
-        self.settings.upload_idle = Some(time);
+        self.settings.upload_idle = LiveTime::new(time);
         self
     }
 
     /// How long the service may keep a reader waiting for the next part of a response body.
     pub fn body_idle(mut self, time: Duration) -> Self {
-        self.settings.body_idle = Some(time);
+        self.settings.body_idle = LiveTime::new(time);
         self
     }
 
     /// How long a response body may take, counted from the head.
     pub fn body_total(mut self, time: Duration) -> Self {
-        self.settings.body_total = Some(time);
+        self.settings.body_total = LiveTime::new(time);
         self
     }
 
     /// Checks the settings and makes the layer's state.
     pub fn build(self) -> Result<Timeout<K>, ConfigError> {
         let Self { mut settings, reader } = self;
-        settings.shortest = settings.response.into_iter().chain(settings.overall).min();
+        settings.shortest =
+            LiveTime::new(settings.response.get().into_iter().chain(settings.overall.get()).min());
         let check = Check::layer(&settings.name)?;
-        check.positive("response", settings.response)?;
-        check.positive("overall", settings.overall)?;
-        check.positive("upload_idle", settings.upload_idle)?;
-        check.positive("body_idle", settings.body_idle)?;
-        check.positive("body_total", settings.body_total)?;
-        let timer = Arc::new(Timer { settings, role: Role::Alone, expired: Arc::default() });
+        check.positive("response", settings.response.get())?;
+        check.positive("overall", settings.overall.get())?;
+        check.positive("upload_idle", settings.upload_idle.get())?;
+        check.positive("body_idle", settings.body_idle.get())?;
+        check.positive("body_total", settings.body_total.get())?;
+        let rejected = Rejections::new(&settings.name);
+        let timer =
+            Arc::new(Timer { settings, rejected, role: Role::Alone, expired: Arc::default() });
         Ok(Timeout { timer, reader })
     }
 }

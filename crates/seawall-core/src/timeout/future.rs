@@ -79,7 +79,7 @@ where
                 let why = this.limits.rejection(deadline);
                 // Dropped now, so that what it holds is free even if this future is kept.
                 this.limits.expired_after =
-                    this.timer.settings.shortest.filter(|_| why == Rejection::TimedOut);
+                    this.timer.settings.shortest.get().filter(|_| why == Rejection::TimedOut);
                 this.limits.scope(|| this.inner.set(None));
                 return Poll::Ready(this.call.reject(this.timer.expire(why)));
             }

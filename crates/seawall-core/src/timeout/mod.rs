@@ -20,6 +20,8 @@ use crate::{
     counter::Counter,
     key::{Global, PerRequest, Reader, Reads},
     protocol::{Pattern, plain_layer},
+    retune::Retune,
+    telemetry::Rejections,
 };
 
 /// A layer that gives up on calls that take too long.
@@ -34,6 +36,7 @@ struct Timer {
     settings: Settings,
     role: Role,
     expired: Arc<Counter>,
+    rejected: Rejections,
 }
 
 /// A stack splits its timeout in two, so that the layers between share one deadline.
@@ -55,6 +58,7 @@ impl Timer {
 
     fn expire(&self, why: Rejection) -> Rejection {
         self.expired.increment();
+        self.rejected.count(&why);
         tracing::debug!(layer = &*self.settings.name, %why, "call given up");
         why
     }
@@ -86,7 +90,8 @@ impl<K: Reader> Timeout<K> {
     {
         let half = |role| {
             let settings = self.timer.settings.for_role(role);
-            Arc::new(Timer { settings, role, expired: self.timer.expired.clone() })
+            let rejected = Rejections::new(&settings.name);
+            Arc::new(Timer { settings, role, rejected, expired: self.timer.expired.clone() })
         };
         let attempt =
             Timeout { timer: half(Role::Attempt), reader: self.reader.clone().per_request() };
@@ -99,6 +104,12 @@ impl<K: Reader> Pattern for Timeout<K> {
 
     fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         TimeoutService::new(inner, self.clone(), protocol)
+    }
+}
+
+impl<K> Retune for Timeout<K> {
+    fn retune(&self, model: &Self) {
+        self.timer.settings.retune(&model.timer.settings);
     }
 }
 

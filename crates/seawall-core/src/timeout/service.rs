@@ -48,8 +48,8 @@ impl<S, K, P> TimeoutService<S, K, P> {
         let settings = &self.layer.timer.settings;
         let own =
             |limit: Option<Duration>| Some(Deadline::new(after(since, limit?), SetBy::Service));
-        let own = Deadline::earlier(own(settings.response), own(settings.overall));
-        Deadline::earlier(own, Deadline::inherited(settings.shortest))
+        let own = Deadline::earlier(own(settings.response.get()), own(settings.overall.get()));
+        Deadline::earlier(own, Deadline::inherited(settings.shortest.get()))
     }
 
     #[cold]
@@ -120,19 +120,22 @@ where
         let mut start = unready.map(|unready| unready.since);
         let mut start = || *start.get_or_insert_with(Instant::now);
         let callers = timer.callers_deadline(call.caller_deadline());
-        let overall =
-            settings.overall.map(|limit| Deadline::new(after(start(), limit), SetBy::Service));
+        let overall = settings
+            .overall
+            .get()
+            .map(|limit| Deadline::new(after(start(), limit), SetBy::Service));
         let mut limits = Limits {
             fixed: Deadline::earlier(
                 Deadline::earlier(callers, overall),
-                Deadline::inherited(settings.shortest),
+                Deadline::inherited(settings.shortest.get()),
             ),
             ..Limits::NONE
         };
-        let response = facts.timeout.or(settings.response);
-        let idle = settings.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE));
-        let minds_upload = idle.or(settings.body_idle).or(settings.body_total).is_some()
-            || limits.fixed.is_some_and(Deadline::is_the_services);
+        let response = facts.timeout.or(settings.response.get());
+        let idle = settings.upload_idle.get().or(response.map(|_| DEFAULT_UPLOAD_IDLE));
+        let minds_upload =
+            idle.or(settings.body_idle.get()).or(settings.body_total.get()).is_some()
+                || limits.fixed.is_some_and(Deadline::is_the_services);
         let watch = minds_upload && timer.role != Role::Entry;
         if let Some(upload) = watch.then(|| self.protocol.watch_upload(&mut request)).flatten() {
             let (response, idle) = (response.unwrap_or(FOREVER), idle.unwrap_or(FOREVER));

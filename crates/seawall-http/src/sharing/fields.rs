@@ -68,7 +68,7 @@ const TRACING: &[&str] = &[
 const CONDITIONS: &[&str] =
     &["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
 
-const HOP_BY_HOP: &[&str] = &[
+pub(crate) const HOP_BY_HOP: &[&str] = &[
     "connection",
     "keep-alive",
     "proxy-authenticate",
@@ -129,7 +129,7 @@ impl Roles {
 }
 
 /// The items of a comma-separated field, over all its lines. A comma inside quotes is text.
-pub(super) fn list<'a>(
+pub(crate) fn list<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {

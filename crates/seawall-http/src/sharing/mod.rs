@@ -14,6 +14,7 @@ mod verdict;
 
 use seawall_core::{cache::CacheLayer, coalesce::Coalesce};
 
+pub(crate) use self::fields::{HOP_BY_HOP, list};
 pub use self::{
     ext::{HttpCacheExt, SharingExt},
     rules::HttpRules,

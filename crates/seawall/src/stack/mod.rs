@@ -47,6 +47,7 @@ use seawall_core::{
     key::PerRequest,
     limit::{Buckets, RateLimitHandle},
     protocol::{Pattern, Plain},
+    retune::Retune,
     timeout::{Timeout, TimeoutHandle},
 };
 use tower_layer::Layer;
@@ -162,6 +163,27 @@ impl<S, T, C: Pattern, F: Pattern, R: Pattern> Layer<S> for Stack<T, C, F, R> {
     fn layer(&self, inner: S) -> Self::Service {
         self.apply(inner, Plain::default())
     }
+}
+
+#[doc(hidden)]
+impl<T, C: Retune, F: Retune, R: Retune> Retune for Stack<T, C, F, R> {
+    fn retune(&self, model: &Self) {
+        self.guards.deadline.retune(&model.guards.deadline);
+        self.guards.client_limit.retune(&model.guards.client_limit);
+        self.fallback.retune(&model.fallback);
+        self.sharing.retune(&model.sharing);
+        self.repeating.retune(&model.repeating);
+        self.guards.breaker.retune(&model.guards.breaker);
+        self.guards.origin_limit.retune(&model.guards.origin_limit);
+        self.guards.attempt.retune(&model.guards.attempt);
+        self.guards.bulkhead.retune(&model.guards.bulkhead);
+    }
+}
+
+/// The name of the layer in one place of a named stack.
+#[cfg(any(feature = "admin", feature = "config"))]
+pub(crate) fn layer_name(stack: &str, place: &str) -> String {
+    if stack.is_empty() { place.into() } else { format!("{stack}.{place}") }
 }
 
 impl<T, C: Clone, F: Clone, R: Clone> Clone for Stack<T, C, F, R> {

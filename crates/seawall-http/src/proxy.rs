@@ -1,0 +1,129 @@
+//! What a reverse proxy must do to the messages that it passes on.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version,
+    header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING},
+};
+use pin_project::pin_project;
+use tower::Service;
+use tower_layer::Layer;
+
+use crate::{
+    address::peer,
+    sharing::{HOP_BY_HOP, list},
+};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+
+/// A layer for a service that passes requests on to another server. It goes outside all others.
+///
+/// It strips hop-by-hop headers both ways, adds the peer to `X-Forwarded-For`, and answers in the
+/// caller's version of HTTP. `Host` and `TE: trailers` are kept. It does not tunnel: `Upgrade` is
+/// dropped, and CONNECT is a 501.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Proxy;
+
+impl<S> Layer<S> for Proxy {
+    type Service = ProxyService<S>;
+
+    fn layer(&self, inner: S) -> ProxyService<S> {
+        ProxyService(inner)
+    }
+}
+
+/// A service behind a [`Proxy`].
+#[derive(Clone, Debug)]
+pub struct ProxyService<S>(S);
+
+impl<S, B, R: Default> Service<Request<B>> for ProxyService<S>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+{
+    type Response = Response<R>;
+    type Error = S::Error;
+    type Future = ProxyFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let version = request.version();
+        let inner = (request.method() != Method::CONNECT).then(|| {
+            forward(&mut request);
+            self.0.call(request)
+        });
+        ProxyFuture { inner, version }
+    }
+}
+
+fn forward<B>(request: &mut Request<B>) {
+    let (peer, is_http1) = (peer(request.extensions()), request.version() < Version::HTTP_2);
+    let headers = request.headers_mut();
+    let takes_trailers = list(headers, &TE).any(|item| item.eq_ignore_ascii_case(b"trailers"));
+    // The body is chunked anew, and without this hyper would send a GET's body as none.
+    let codings: Vec<_> = headers.get_all(TRANSFER_ENCODING).iter().cloned().collect();
+    strip(headers);
+    for coding in codings {
+        headers.remove(CONTENT_LENGTH);
+        headers.append(TRANSFER_ENCODING, coding);
+    }
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.extend(is_http1.then_some((CONNECTION, HeaderValue::from_static("te"))));
+    }
+
+    let Some(peer) = peer else { return };
+    let peer = peer.to_canonical().to_string();
+    let earlier = headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
+    let hops = earlier.chain([peer.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
+    if let Ok(hops) = HeaderValue::try_from(hops) {
+        headers.insert(FORWARDED_FOR, hops);
+    }
+}
+
+fn strip(headers: &mut HeaderMap) {
+    let nominated = list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let standard = headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str())).cloned();
+    for name in nominated.filter(|name| name != HOST).chain(standard).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// The response future of a [`Proxy`].
+#[pin_project]
+#[derive(Debug)]
+pub struct ProxyFuture<F> {
+    #[pin]
+    inner: Option<F>,
+    version: Version,
+}
+
+impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for ProxyFuture<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let mut response = match this.inner.as_pin_mut() {
+            Some(inner) => ready!(inner.poll(cx))?,
+            None => {
+                let mut refusal = Response::default();
+                *refusal.status_mut() = StatusCode::NOT_IMPLEMENTED;
+                refusal
+            }
+        };
+        *response.version_mut() = *this.version;
+        let headers = response.headers_mut();
+        // With both, the length is not the body's (RFC 9112, section 6.3).
+        if headers.contains_key(TRANSFER_ENCODING) {
+            headers.remove(CONTENT_LENGTH);
+        }
+        strip(headers);
+        Poll::Ready(Ok(response))
+    }
+}

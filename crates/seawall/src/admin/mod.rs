@@ -1,0 +1,132 @@
+//! A service that shows what the layers are doing and, given a token, lets an operator step in.
+//!
+//! It answers at whatever path it is mounted on. Anyone who can reach it can read the snapshot,
+//! which has counts, states and the names of layers and endpoints, but no keys and no secrets.
+//!
+//! ```
+//! use axum::{Router, routing::get};
+//! use seawall::{admin::Admin, prelude::*};
+//!
+//! let stack = Stack::builder().cache(HttpCache::builder()).breaker(Breaker::builder()).build()?;
+//! let admin = Admin::builder().watch("api", &stack).token("a long random string").build()?;
+//!
+//! let app: Router = Router::new().route("/", get(async || "hello")).layer(stack.http());
+//! let operators: Router = Router::new().route_service("/seawall", admin);
+//! # Ok::<(), seawall::ConfigError>(())
+//! ```
+//!
+//! `GET` gives a JSON object with a member for each layer, such as `api.breaker`. `POST`, with
+//! `Authorization: Bearer <token>`, takes one of these and answers 204:
+//!
+//! | Body | Effect |
+//! |---|---|
+//! | `{"layer": "api.breaker", "force": "open"}` | Forces the breaker `open` or `closed`, or with `auto` resets it. It is this instance's breaker alone. |
+//! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. |
+//! | `{"layer": "api.cache", "invalidate_tag": "items"}` | Invalidates a tag. |
+//!
+//! An error is `{"error": ".."}`: 403 if no token is set, 401 for a wrong one, 404 for an unknown
+//! layer, 400 for a command that the layer does not take, 413 for a body over 16 KiB, and 503 if an
+//! invalidation holds here but has not reached Redis yet.
+
+mod command;
+mod layers;
+mod service;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use seawall_core::{
+    config::{BadSetting, Check},
+    key::{Digest, Digester},
+};
+use serde_json::Value;
+
+use self::command::Control;
+pub use self::layers::Watched;
+use crate::ConfigError;
+
+const MIN_TOKEN_LENGTH: usize = 16;
+
+/// The admin service. It is a tower service for HTTP requests, and never fails.
+#[derive(Clone)]
+pub struct Admin(Arc<AdminBuilder>);
+
+/// The layers that an [`Admin`] shows, and its token.
+#[derive(Default)]
+#[must_use]
+pub struct AdminBuilder {
+    layers: BTreeMap<String, Panel>,
+    /// A digest, so that comparing takes the same time whatever the length of a guess.
+    token: Option<Digest>,
+    fault: Option<BadSetting>,
+}
+
+/// One layer, as an operator sees it.
+struct Panel {
+    read: Box<dyn Fn() -> Value + Send + Sync>,
+    control: Option<Control>,
+}
+
+impl Admin {
+    /// A builder with no layers, and commands off.
+    pub fn builder() -> AdminBuilder {
+        AdminBuilder::default()
+    }
+
+    /// What `GET` answers with.
+    pub fn snapshot(&self) -> Value {
+        self.0.layers.iter().map(|(name, panel)| (name.clone(), (panel.read)())).collect()
+    }
+}
+
+impl AdminBuilder {
+    /// Shows a layer under this name, or each layer of a stack as `name.place`.
+    pub fn watch(mut self, name: &str, layer: &impl Watched) -> Self {
+        layer.show(name, &mut self);
+        self
+    }
+
+    /// Turns commands on for callers that have this token, which is 16 characters or more.
+    pub fn token(mut self, token: &str) -> Self {
+        let token = token.trim();
+        if token.len() < MIN_TOKEN_LENGTH {
+            let problem = format!("must be at least {MIN_TOKEN_LENGTH} characters");
+            self.fault.get_or_insert(BadSetting { setting: "token", problem });
+        }
+        self.token = Some(digest(token.as_bytes()));
+        self
+    }
+
+    /// Checks the settings and makes the service.
+    pub fn build(self) -> Result<Admin, ConfigError> {
+        Check::layer(&"admin".into())?.earlier(self.fault.as_ref())?;
+        Ok(Admin(Arc::new(self)))
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        control: Option<Control>,
+        read: impl Fn() -> Value + Send + Sync + 'static,
+    ) {
+        if self.layers.insert(name.into(), Panel { read: Box::new(read), control }).is_some() {
+            let problem = format!("two layers are named {name:?}");
+            self.fault.get_or_insert(BadSetting { setting: "watch", problem });
+        }
+    }
+}
+
+fn digest(token: &[u8]) -> Digest {
+    Digester::new("admin token").field(token).digest()
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Admin").field(&self.0.layers.keys()).finish()
+    }
+}
+
+impl fmt::Debug for AdminBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AdminBuilder").field(&self.layers.keys()).finish()
+    }
+}

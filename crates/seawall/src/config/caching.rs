@@ -1,0 +1,109 @@
+//! The tables of the cache and the coalescer.
+
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::{
+    site::Spot,
+    table::{set, switch, table},
+    units::{Size, Text, Time, words},
+};
+use crate::{ConfigError, HttpCache, HttpCoalesce, cache::AfterWait, http::SharingExt};
+
+const DEFAULT_LEASE_WAIT: Duration = Duration::from_secs(10);
+
+words!(AfterWait { "stale" => Stale, "load" => Load, "fail" => Fail });
+
+/// Declares a table as `table!` does, with the keys of the sharing rules as well.
+macro_rules! sharing_table {
+    ($name:ident live { $($live:tt)* } fixed { $($fixed:tt)* }) => {
+        table! {
+            $name
+            live { $($live)* }
+            fixed {
+                $($fixed)*
+                max_waiters: usize,
+                max_wait: Time,
+                max_body_size: Size<usize>,
+                max_body_wait: Time,
+                credential_headers: Vec<Text<HeaderName>>,
+                harmless_headers: Vec<Text<HeaderName>>,
+                partition_by_header: Text<HeaderName>,
+            }
+        }
+
+        impl $name {
+            fn with_rules<B: SharingExt>(&self, mut builder: B) -> B {
+                for name in self.harmless_headers.iter().flatten() {
+                    builder = builder.harmless_header(&name.0);
+                }
+                for name in self.credential_headers.iter().flatten() {
+                    builder = builder.credential_header(&name.0);
+                }
+                set!(builder, self => max_body_size, max_body_wait, partition_by_header)
+            }
+        }
+    };
+}
+
+sharing_table! {
+    CacheTable
+    live {
+        default_ttl: Time,
+        jitter: f64,
+        negative_ttl: Time,
+        stale_while_revalidate: Time,
+        stale_if_error: Time,
+        soft_timeout: Time,
+        refresh_ahead: f64,
+        refresh_timeout: Time,
+        lease_wait: Time,
+        after_lease_wait: Text<AfterWait>,
+        outage_ttl: Time,
+    }
+    fixed {
+        max_size: Size<u64>,
+        negative_share: f64,
+        max_refreshes: u32,
+        heuristic: bool,
+        targeted_header: Text<HeaderName>,
+        shared: bool,
+        lease: Time,
+        max_backlog: usize,
+    }
+}
+
+impl CacheTable {
+    pub(super) fn build(&self, spot: &Spot<'_>) -> Result<HttpCache, ConfigError> {
+        let builder = self.with_rules(HttpCache::builder().name(&spot.name));
+        let builder = switch(builder, self.heuristic, SharingExt::heuristic_freshness);
+        let builder = set!(builder, self => max_size, default_ttl, jitter, targeted_header);
+        let builder = set!(builder, self => negative_ttl, negative_share, max_waiters, max_wait);
+        let builder = set!(builder, self => stale_while_revalidate, stale_if_error, soft_timeout);
+        let builder = set!(builder, self => refresh_ahead, refresh_timeout, max_refreshes);
+        let builder = set!(builder, self => lease, outage_ttl, max_backlog).lease_wait(
+            self.lease_wait.as_ref().map_or(DEFAULT_LEASE_WAIT, |time| time.0),
+            self.after_lease_wait.as_ref().map_or(AfterWait::Stale, |then| then.0),
+        );
+        let _is_shared = spot.is_shared(self.shared)?;
+        #[cfg(feature = "redis")]
+        if let Some(redis) = spot.redis().filter(|_| _is_shared) {
+            return builder.shared(redis).build();
+        }
+        builder.build()
+    }
+}
+
+sharing_table! {
+    CoalesceTable
+    live {}
+    fixed {}
+}
+
+impl CoalesceTable {
+    pub(super) fn build(&self, spot: &Spot<'_>) -> Result<HttpCoalesce, ConfigError> {
+        let builder = self.with_rules(HttpCoalesce::builder().name(&spot.name));
+        set!(builder, self => max_waiters, max_wait).build()
+    }
+}

@@ -1,0 +1,110 @@
+//! A reverse proxy made of hyper, seawall's balancer and a stack from a file.
+
+mod operate;
+mod server;
+mod settings;
+
+use std::{
+    future::pending,
+    io::stderr,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::Parser;
+use hyper_util::server::graceful::GracefulShutdown;
+use seawall::{config::LiveStack, http::Proxy, prelude::*};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+use tower::{BoxError, service_fn};
+
+use self::{server::serve, settings::Settings};
+
+const DRAIN_WITHIN: Duration = Duration::from_secs(30);
+
+/// A reverse proxy. SIGHUP reads the file again, and SIGTERM ends it once its calls are done.
+#[derive(Parser)]
+struct Arguments {
+    /// The config file, in TOML.
+    file: PathBuf,
+    /// Only check the file.
+    #[arg(long)]
+    check: bool,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { file, check } = Arguments::parse();
+    tracing_subscriber::fmt().with_writer(stderr).init();
+    let ran = match Settings::read(&file) {
+        Ok(_) if check => {
+            println!("{} is valid", file.display());
+            Ok(())
+        }
+        Ok(settings) => run(&file, settings).await,
+        Err(error) => Err(format!("{}: {error}", file.display()).into()),
+    };
+    ran.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
+    let (mut hangup, mut terminate) =
+        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
+    let recorder = settings.admin.map(|_| operate::install_recorder()).transpose()?;
+    let balancer = settings.balancer.build(&settings.upstreams)?;
+    let stack = settings.stack.build("").await?;
+    let admin = settings.admin_builder().watch("", &stack).watch("balancer", &balancer).build()?;
+    let proxy = Proxy.layer(stack.http().layer(balancer.http().service()));
+
+    let drain = GracefulShutdown::new();
+    let operators = match settings.admin.zip(recorder) {
+        Some((address, recorder)) => Some((bind("admin", address).await?, recorder)),
+        None => None,
+    };
+    let callers = bind("listening", settings.listen).await?;
+    let operating = async {
+        let Some((listener, recorder)) = operators else { return pending().await };
+        let answer = move |request| operate::answer(recorder.clone(), admin.clone(), request);
+        serve(listener, service_fn(answer), &drain).await
+    };
+    let reloading = async {
+        while hangup.recv().await.is_some() {
+            match reload(file, &settings, &stack) {
+                Ok(()) => tracing::info!("config reloaded"),
+                Err(error) => tracing::error!("config not reloaded: {error}"),
+            }
+        }
+    };
+    tokio::select! {
+        _ = serve(callers, proxy, &drain) => {}
+        () = operating => {}
+        () = reloading => {}
+        _ = terminate.recv() => {}
+    }
+
+    tracing::info!("draining");
+    if timeout(DRAIN_WITHIN, drain.shutdown()).await.is_err() {
+        tracing::warn!("calls still open after {DRAIN_WITHIN:?} were cut");
+    }
+    Ok(())
+}
+
+async fn bind(purpose: &str, address: SocketAddr) -> Result<TcpListener, BoxError> {
+    let bound = TcpListener::bind(address).await;
+    let listener = bound.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    tracing::info!("{purpose} on {}", listener.local_addr()?);
+    Ok(listener)
+}
+
+fn reload(file: &Path, running: &Settings, stack: &LiveStack) -> Result<(), BoxError> {
+    let new = Settings::read(file)?;
+    if let Some(key) = running.changed_key(&new) {
+        return Err(format!("invalid setting `{key}`: changing it needs a restart").into());
+    }
+    Ok(stack.apply(&new.stack)?)
+}
