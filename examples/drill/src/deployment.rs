@@ -12,9 +12,10 @@ use crate::{
     backend::Backend,
     origin::Origin,
     redis::SharedRedis,
+    replicas::Replicas,
     run::Side,
     scenarios::Scenario,
-    transport::{Client, Server},
+    transport::{Client, Sender, Server},
 };
 
 /// An app whose layers are still being filled.
@@ -33,13 +34,22 @@ pub enum Protection {
         redis_outage: Range<Duration>,
         layers: fn(Router, Redis) -> Result<Router, ConfigError>,
     },
+    /// In a client of several HTTP replicas, given their URLs. The side without seawall calls them
+    /// in turn, dead or alive.
+    Client {
+        replicas: usize,
+        one_dies_at: Duration,
+        sender: fn(&[String]) -> Result<Sender, ConfigError>,
+    },
 }
 
 /// Stops when it is dropped.
 #[derive(Debug)]
 pub(crate) struct Deployment {
-    instances: Vec<(Server, Client)>,
+    clients: Vec<Client>,
+    _servers: Vec<Server>,
     redis: Option<SharedRedis>,
+    replicas: Option<Replicas>,
 }
 
 impl Deployment {
@@ -51,6 +61,19 @@ impl Deployment {
         let app = |ttl| scenario.transport.app(Backend::new(origin.clone(), ttl));
         let ordinary = || app(scenario.ordinary_cache_ttl);
         let (apps, redis) = match (side, &scenario.protection) {
+            (_, &Protection::Client { replicas, one_dies_at, sender }) => {
+                let replicas = Replicas::start(ordinary(), replicas, one_dies_at).await?;
+                let clients = match side {
+                    Side::Without => replicas.direct_clients(),
+                    Side::With => vec![Client::http("", sender(&replicas.urls)?)],
+                };
+                return Ok(Self {
+                    clients,
+                    _servers: vec![],
+                    redis: None,
+                    replicas: Some(replicas),
+                });
+            }
             (Side::Without, Protection::Fleet { instances, .. }) => {
                 ((0..*instances).map(|_| ordinary()).collect(), None)
             }
@@ -70,16 +93,18 @@ impl Deployment {
         for app in apps {
             instances.push(scenario.transport.serve(app).await?);
         }
-        Ok(Self { instances, redis })
+        let (_servers, clients) = instances.into_iter().unzip();
+        Ok(Self { clients, _servers, redis, replicas: None })
     }
 
-    /// One for each instance.
+    /// One for each instance, or one that balances over them all.
     pub(crate) fn clients(&self) -> impl Iterator<Item = &Client> + Clone {
-        self.instances.iter().map(|(_, client)| client)
+        self.clients.iter()
     }
 
-    /// Redis's outage, if there is a Redis. It is called off when the result is dropped.
+    /// Redis's outage or a replica's death, if any. It is called off when the result is dropped.
     pub(crate) fn schedule_outage(&self, started: Instant) -> Option<Running> {
-        self.redis.as_ref().map(|redis| redis.schedule_outage(started))
+        let outage = self.redis.as_ref().map(|redis| redis.schedule_outage(started));
+        outage.or_else(|| Some(self.replicas.as_ref()?.schedule_death(started)))
     }
 }

@@ -3,6 +3,8 @@
 //! ```text
 //! callers --loopback--> axum or tonic --> [seawall's stack] --> backend --> origin
 //! ```
+//!
+//! Where a client calls replicas, the stack is on the callers' side of loopback instead.
 
 mod backend;
 pub mod deployment;
@@ -11,6 +13,7 @@ pub mod measurement;
 pub mod origin;
 pub mod progress;
 pub mod redis;
+mod replicas;
 pub mod report;
 pub mod run;
 pub mod scenarios;

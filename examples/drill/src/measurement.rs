@@ -13,7 +13,7 @@ pub enum Reply {
     Useless,
     /// Nothing within the caller's patience.
     GaveUp,
-    /// The connection failed, which no scenario intends.
+    /// A connection failed that the scenario did not mean to break.
     Broken,
 }
 

@@ -71,6 +71,23 @@ async fn not_found_is_an_answer_only_for_an_item_that_does_not_exist() {
     }
 }
 
+#[tokio::test]
+async fn a_dead_replica_loses_its_turns_unless_the_client_steers_round_it() {
+    let mut scenario = scenarios::all().into_iter().find(|it| it.name == "replicas").unwrap();
+    let Protection::Client { one_dies_at, .. } = &mut scenario.protection else { unreachable!() };
+    *one_dies_at = Duration::ZERO;
+    // The preload leaves connections open, which must die with the replica.
+    scenario.preload = (0..3).map(Query::Item).collect();
+    scenario.arrivals =
+        steady(Duration::from_millis(100)..Duration::from_millis(400), 40, Query::Item);
+
+    for (side, answered) in [(Side::Without, 8), (Side::With, 12)] {
+        let run = run(&scenario, side, || ()).await.unwrap();
+        assert_eq!(run.count(Reply::is_answer), answered, "{side}");
+        assert_eq!(run.count(|reply| reply == Reply::Useless), 12 - answered, "{side}");
+    }
+}
+
 #[test]
 fn the_fleet_says_how_to_get_a_redis_server() {
     let mut drill = Command::new(env!("CARGO_BIN_EXE_drill"));

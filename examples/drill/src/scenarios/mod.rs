@@ -4,6 +4,7 @@ mod avalanche;
 mod fleet;
 mod outage;
 mod penetration;
+mod replicas;
 mod slow;
 mod spike;
 mod stampede;
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Scenario> {
         slow::scenario(),
         avalanche::scenario(),
         penetration::scenario(),
+        replicas::scenario(),
     ]
 }
 

@@ -10,6 +10,8 @@ use axum::Router;
 use tokio::{net::TcpSocket, task::JoinHandle};
 use tower::BoxError;
 
+pub(crate) use self::http::direct_sender;
+pub use self::http::{Sender, sender};
 use crate::{backend::Backend, load::Query, measurement::Reply};
 
 /// Room for a whole stampede, since a connection that finds no room is retried a second later.
@@ -40,7 +42,7 @@ impl Transport {
         Ok(match self {
             Self::Axum => (
                 Server(tokio::spawn(http::serve(listener, app))),
-                Client::Http(Box::new(http::Client::new(address))),
+                Client::http(&format!("http://{address}"), direct_sender()),
             ),
             Self::Tonic => (
                 Server(tokio::spawn(grpc::serve(listener, app))),
@@ -76,6 +78,11 @@ pub(crate) enum Client {
 }
 
 impl Client {
+    /// The base URL is empty for a sender that picks the host itself.
+    pub(crate) fn http(base_url: &str, sender: Sender) -> Self {
+        Self::Http(Box::new(http::Client::new(base_url, sender)))
+    }
+
     pub(crate) async fn ask(&self, query: Query) -> Reply {
         match self {
             Self::Http(client) => client.ask(query).await.unwrap_or(Reply::Broken),
