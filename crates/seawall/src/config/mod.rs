@@ -89,9 +89,10 @@ impl<'de> de::Visitor<'de> for TablesVisitor {
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
         serde_path_to_error::deserialize(MapAccessDeserializer::new(map)).map_err(|error| {
-            let problem = error.inner().to_string();
-            let key = error.path();
-            de::Error::custom(format_args!("invalid setting `{key}`: {}", problem.trim_end()))
+            let (key, text) = (error.path(), error.inner().to_string());
+            // Some formats go on to give a part of the key again.
+            let problem = text.lines().next().unwrap_or_default();
+            de::Error::custom(format_args!("invalid setting `{key}`: {problem}"))
         })
     }
 }

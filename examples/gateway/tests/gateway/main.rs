@@ -1,0 +1,177 @@
+//! The gateway, started from a file, in front of real origins.
+
+mod process;
+
+use std::{fs, process::Command};
+
+use axum::{
+    Router,
+    extract::Request,
+    routing::{any, get},
+};
+use http::{HeaderMap, Method, StatusCode};
+use http_body_util::BodyExt;
+use seawall_testkit::{
+    Calls,
+    grpc::{GrpcServer, ProbeClient, Script, channel_to, code, drain},
+    http::{Answer, Feed, Server, listen},
+    ms, spawn_all,
+};
+use tokio::{net::TcpStream, time::sleep};
+use tonic::Code;
+
+use self::process::{Gateway, PROGRAM, ask};
+
+async fn origin(calls: &Calls) -> Server {
+    let (item, broken) = (calls.clone(), calls.clone());
+    let item = async move || {
+        let call = item.enter();
+        sleep(ms(50)).await;
+        call.number.to_string()
+    };
+    let broken =
+        async move || (StatusCode::INTERNAL_SERVER_ERROR, broken.enter().number.to_string());
+    let headers = async |request: Request| {
+        ([("connection", "x-hop"), ("x-hop", "1")], format!("{:?}", request.headers()))
+    };
+    let echo = async |request: Request| ([("trailer", "x-sum")], request.into_body());
+    let app = Router::new()
+        .route("/item", get(item))
+        .route("/broken", get(broken))
+        .route("/headers", get(headers))
+        .route("/echo", any(echo));
+    Server::start(app).await
+}
+
+#[tokio::test]
+async fn it_protects_an_http_origin_and_shows_what_it_did() {
+    let calls = Calls::default();
+    let origin = origin(&calls).await;
+    let tables = "cache.default_ttl = '1h'\nbreaker = { consecutive_failures = 3, open_for = '1h' }
+                  fallback = { status = 200, body = '[]' }";
+    let gateway = Gateway::start(origin.address, tables).await;
+
+    let answers = spawn_all((0..30).map(|_| gateway.get("/item").send())).await;
+    assert!(answers.iter().all(|answer| answer.text == "1"));
+    for _ in 0..10 {
+        let answer = gateway.get("/broken").send().await;
+        assert_eq!((&*answer.text, answer.header("content-type")), ("[]", "application/json"));
+    }
+    assert_eq!(calls.count(), 1 + 3);
+
+    let metrics = ask(gateway.admin, Method::GET, "/metrics").send().await.text;
+    assert!(metrics.contains(r#"seawall_rejected_total{layer="breaker",cause="circuit_open"} 7"#));
+    let snapshot = ask(gateway.admin, Method::GET, "/").send().await.text;
+    let snapshot: serde_json::Value = serde_json::from_str(&snapshot).unwrap();
+    assert_eq!(snapshot["breaker"]["state"], "open");
+    assert_eq!(snapshot["balancer"]["endpoints"][0]["name"], origin.url(""));
+}
+
+#[tokio::test]
+async fn it_protects_a_tonic_origin() {
+    let origin = GrpcServer::bare().await;
+    let tables =
+        "breaker = { consecutive_failures = 2, open_for = '1h' }\n[bulkhead]\n[cache]\n[retry]";
+    let gateway = Gateway::start(origin.address, tables).await;
+    let mut client = ProbeClient::new(channel_to(gateway.address));
+
+    assert_eq!(client.unary(Script::saying("hi")).await.unwrap().into_inner().text, "hi");
+    let failing = Script::ending(Code::Internal).messages(3);
+    for _ in 0..2 {
+        assert_eq!(drain(client.download(failing.clone()).await).await, (3, Code::Internal));
+    }
+    assert_eq!(code(&client.unary(Script::saying("hi")).await), Code::Unavailable);
+    assert_eq!(origin.calls.count(), 3);
+}
+
+#[tokio::test]
+async fn it_keeps_the_host_and_strips_hop_by_hop_headers() {
+    let origin = origin(&Calls::default()).await;
+    let gateway = Gateway::start(origin.address, "").await;
+    let sent = [
+        ("host", "shop.example"),
+        ("connection", "X-Hop, Host"),
+        ("x-hop", "1"),
+        ("keep-alive", "timeout=5"),
+        ("x-forwarded-for", "192.0.2.1"),
+    ];
+    let answer = gateway.get("/headers").headers(&sent).send().await;
+    let mut seen: Vec<_> = answer.text.trim_matches(['{', '}']).split(", \"").collect();
+    seen.sort_by_key(|field| field.trim_start_matches('"'));
+    assert_eq!(
+        seen.join(" ").replace('"', ""),
+        "host: shop.example x-forwarded-for: 192.0.2.1, 127.0.0.1"
+    );
+    assert!(!answer.headers.contains_key("x-hop"));
+}
+
+#[tokio::test]
+async fn it_streams_both_ways_with_trailers_and_drains_on_sigterm() {
+    let origin = origin(&Calls::default()).await;
+    let mut gateway = Gateway::start(origin.address, "[cache]\n[retry]\n[bulkhead]").await;
+    let (feed, body) = Feed::new();
+    feed.send("first");
+    let ask =
+        gateway.ask(Method::PUT, "/echo").headers(&[("te", "trailers"), ("trailer", "x-sum")]);
+    let mut response = ask.body(body).head().await;
+    assert_eq!(response.frame().await.unwrap().unwrap().into_data().unwrap(), "first");
+
+    gateway.signal("TERM", "draining").await;
+    assert!(TcpStream::connect(gateway.address).await.is_err());
+    feed.send("last");
+    feed.finish_with(HeaderMap::from_iter([("x-sum".parse().unwrap(), 9.into())]));
+    let rest = Answer::read(response).await.unwrap();
+    assert_eq!((&*rest.text, rest.trailers["x-sum"].as_bytes()), ("last", &b"9"[..]));
+    assert!(gateway.child.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn an_upstream_that_cannot_be_reached_is_a_502() {
+    let (_, closed) = listen().await;
+    assert_eq!(Gateway::start(closed, "").await.get("/").send().await.status, 502);
+}
+
+#[tokio::test]
+async fn sighup_takes_a_good_file_and_keeps_the_old_one_for_a_bad() {
+    let origin = origin(&Calls::default()).await;
+    let mut gateway = Gateway::start(origin.address, "client_limit.rate = '1/h'").await;
+    assert_eq!(gateway.get("/headers").send().await.status, 200);
+    for (tables, key) in [
+        ("client_limit.rate = 9", "`client_limit.rate`"),
+        ("client_limit.rate = '9/h'\n[cache]", "`cache`"),
+        ("client_limit.rate = '9/h'\nbalancer.strategy = 'least_loaded'", "`balancer`"),
+    ] {
+        let said = gateway.reload(tables).await;
+        assert!(said.starts_with("not reloaded") && said.contains(key), "{said}");
+        assert_eq!(gateway.get("/headers").send().await.status, 429);
+    }
+    assert_eq!(gateway.reload("client_limit.rate = '2/h'").await, "reloaded");
+    assert_eq!(gateway.get("/headers").send().await.status, 200);
+    assert_eq!(gateway.get("/headers").send().await.status, 429);
+}
+
+#[test]
+fn a_bad_file_exits_non_zero_with_its_cause_and_check_only_checks() {
+    let (file, sample) =
+        (tempfile::NamedTempFile::new().unwrap(), include_str!("../../gateway.toml"));
+    let run = |text: String, options: &[&str]| {
+        fs::write(&file, text).unwrap();
+        let output = Command::new(PROGRAM).arg(file.path()).args(options).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    let from_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+    assert_eq!(run(from_windows, &["--check"]), (true, String::new()));
+    for (text, cause) in [
+        (sample.replace("\"2s\"", "2"), "`timeout.response`"),
+        (sample.replace("admin =", "admn ="), "`admn`"),
+        (sample.replace("127.0.0.1:8080", "8080"), "`listen`"),
+        (sample.replace("http://", ""), "upstreams`"),
+        (format!("{sample}[balancer]\nstrategy = 'random'"), "`balancer.strategy`"),
+        ("\n[redis]\nurl = \"redis://:secret@host".into(), "line 3"),
+    ] {
+        for options in [&["--check"][..], &[]] {
+            let (succeeded, said) = run(text.clone(), options);
+            assert!(!succeeded && said.contains(cause) && !said.contains("secret"), "{said}");
+        }
+    }
+}

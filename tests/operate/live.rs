@@ -1,0 +1,145 @@
+use std::convert::Infallible;
+
+use axum::body::Body;
+use http::{Request, Response, StatusCode};
+use seawall::{Rejection, Stack, breaker::State, config::LiveStack, prelude::*};
+use seawall_testkit::{Calls, Job, Origin, call, ms, rejection, secs, spawn_all};
+use tokio::time::{Instant, sleep};
+use tower::service_fn;
+
+use crate::config;
+
+async fn plain(text: &str) -> LiveStack<Stack<Job>> {
+    config(text).build_plain("").await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_and_a_bulkhead_shrink_under_load_with_no_call_lost_and_no_permit_leaked() {
+    let settings = |rate: u32, permits: u32| {
+        format!(
+            "origin_limit = {{ rate = '{rate}/s', burst = 1, queue = 100, max_wait = '1m' }}
+             bulkhead = {{ max_concurrent = {permits}, queue = 100, max_wait = '1m' }}"
+        )
+    };
+    let (live, origin, start) = (plain(&settings(200, 16)).await, Origin::new(), Instant::now());
+    let (service, bulkhead) =
+        (live.stack().layer(origin.clone()), live.stack().bulkhead().unwrap());
+    let callers = spawn_all((0..50).map(|_| {
+        let service = service.clone();
+        async move {
+            for _ in 0..20 {
+                call(&service, Job::OK.after(ms(100))).await.unwrap();
+            }
+        }
+    }));
+    let started_in = |from, to| {
+        let window = start + secs(from)..start + secs(to);
+        origin.calls.starts().iter().filter(|at| window.contains(at)).count()
+    };
+
+    sleep(secs(2)).await;
+    assert_eq!((bulkhead.in_flight(), started_in(1, 2)), (16, 160));
+    live.apply(&config(&settings(200, 4))).unwrap();
+    assert_eq!(bulkhead.in_flight(), 16, "calls in flight go on");
+    sleep(secs(2)).await;
+    assert_eq!((bulkhead.in_flight(), started_in(3, 4)), (4, 40));
+    live.apply(&config(&settings(20, 4))).unwrap();
+    sleep(secs(6)).await;
+    assert_eq!(started_in(9, 10), 20);
+
+    callers.await;
+    assert_eq!((origin.calls.count(), bulkhead.in_flight(), bulkhead.queued()), (1000, 0, 0));
+    let permits: Vec<_> = (0..5).filter_map(|_| bulkhead.try_acquire().ok()).collect();
+    assert_eq!(permits.len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn spent_tokens_stay_spent() {
+    let live = plain("client_limit.rate = '10/h'").await;
+    let limit = live.stack().client_limit().unwrap();
+    limit.try_acquire(8).unwrap();
+    live.apply(&config("client_limit.rate = '20/h'")).unwrap();
+    assert_eq!(limit.remaining(), 12);
+    live.apply(&config("client_limit.rate = '5/h'")).unwrap();
+    assert_eq!(limit.remaining(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_keeps_its_state_and_takes_new_thresholds() {
+    let live = plain("breaker.consecutive_failures = 5").await;
+    let (service, breaker) = (live.stack().layer(Origin::new()), live.stack().breaker().unwrap());
+    call(&service, Job::FAIL).await.unwrap_err();
+    live.apply(&config("breaker.consecutive_failures = 2")).unwrap();
+    call(&service, Job::FAIL).await.unwrap_err();
+    live.apply(&config("breaker.consecutive_failures = 9")).unwrap();
+    assert_eq!(breaker.state(), State::Open);
+
+    sleep(secs(5)).await;
+    call(&service, Job::OK).await.unwrap();
+    assert_eq!(breaker.state(), State::HalfOpen);
+    live.apply(&config("breaker.probes = 1")).unwrap();
+    assert_eq!(breaker.state(), State::Closed, "enough probes have succeeded already");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_can_come_change_and_go_while_calls_keep_their_own() {
+    let live = plain("").await;
+    let (service, slow) = (live.stack().layer(Origin::new()), Job::OK.after(secs(3)));
+    let earlier = tokio::spawn(call(&service, slow));
+    sleep(ms(1)).await;
+    live.apply(&config("timeout.response = '1s'")).unwrap();
+    assert_eq!(rejection(&call(&service, slow).await), Some(Rejection::TimedOut));
+    earlier.await.unwrap().unwrap();
+    live.apply(&config("timeout.overall = '2s'")).unwrap();
+    assert_eq!(rejection(&call(&service, slow).await), Some(Rejection::TimedOut));
+    live.apply(&config("")).unwrap();
+    call(&service, slow).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_are_kept_and_new_ttls_and_attempts_apply() {
+    let settings = |ttl, attempts| {
+        config(&format!("cache.default_ttl = '{ttl}'\nretry.attempts = {attempts}"))
+    };
+    let (live, calls) = (settings("1h", 1).build("").await.unwrap(), Calls::default());
+    let counted = calls.clone();
+    let service = live.http().layer(service_fn(move |request: Request<Body>| {
+        let (_, mut response) = (counted.enter(), Response::new(Body::empty()));
+        if request.uri() == "/broken" {
+            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+        }
+        async { Ok::<_, Infallible>(response) }
+    }));
+    let calls_for = async |path| {
+        let before = calls.count();
+        call(&service, Request::get(path).body(Body::empty()).unwrap()).await.unwrap();
+        calls.count() - before
+    };
+
+    assert_eq!((calls_for("/old").await, calls_for("/broken").await), (1, 1));
+    live.apply(&settings("10s", 3)).unwrap();
+    assert_eq!((calls_for("/new").await, calls_for("/broken").await), (1, 3));
+    sleep(secs(11)).await;
+    assert_eq!((calls_for("/old").await, calls_for("/new").await), (0, 1));
+}
+
+#[tokio::test]
+async fn a_change_that_is_wrong_or_needs_a_restart_is_named_and_nothing_applies() {
+    let live =
+        config("bulkhead.max_concurrent = 8\n[cache]\n[breaker]").build("api").await.unwrap();
+    for (rest, named) in [
+        ("[cache]\n[breaker]\nprobes = 0", "`api.breaker.probes`: must be more than zero"),
+        (
+            "cache.max_size = '1 GiB'\n[breaker]",
+            "`api.cache.max_size`: changing it needs a restart",
+        ),
+        ("[cache]", "`api.breaker`: adding or removing it needs a restart"),
+        ("bulkhead.max_total = 9\n[cache]\n[breaker]", "`api.bulkhead.max_total`"),
+        ("breaker.window = '5s'\n[cache]\n[redis]", "as does `breaker.window`"),
+    ] {
+        let error =
+            live.apply(&config(&format!("bulkhead.max_concurrent = 2\n{rest}"))).unwrap_err();
+        assert!(error.to_string().contains(named), "{error}");
+        assert_eq!(live.stack().bulkhead().unwrap().limit(), 8);
+    }
+}
