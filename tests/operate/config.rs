@@ -51,7 +51,8 @@ fn every_table_can_be_empty() {
 #[test]
 fn a_file_from_windows_and_the_same_in_json_read_alike() {
     let clean = "[client_limit]\nrate = '5/m'\n[cache]\nmax_size = '1 MiB'\n";
-    let json = r#"{"client_limit": {"rate": "5 / minute"}, "cache": {"max_size": "1024KiB"}}"#;
+    let json =
+        r#"{"client_limit": {"rate": "5 / minute"}, "cache": {"max_size": "1024\u00a0KiB"}}"#;
     assert_eq!(config(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))), config(clean));
     assert_eq!(serde_json::from_str::<StackConfig>(json).unwrap(), config(clean));
     assert_ne!(config(&clean.replace('5', "6")), config(clean));

@@ -1,9 +1,10 @@
-//! Config files, live changes, metrics and the admin service.
+//! Config files, live changes, metrics and the admin service, and a simulation that uses them.
 
 mod admin;
 mod config;
 mod live;
 mod metrics;
+mod simulation;
 
 use seawall::config::StackConfig;
 

@@ -23,6 +23,8 @@ use crate::{
     breaker::BreakerHandle,
     bulkhead::BulkheadHandle,
     cache::CacheStats,
+    coalesce::CoalesceStats,
+    fallback::FallbackHandle,
     limit::RateLimitHandle,
     retry::BudgetHandle,
     stack::{Off, layer_name},
@@ -58,20 +60,10 @@ shown! {
     [K: Reader] Timeout<K>, this => this.handle(), timeout;
     [K] Retry<K>, this => this.handle(), |budget| extra_calls("retry", budget);
     [K] Hedge<K>, this => this.handle(), |budget| extra_calls("hedge", budget);
-    [F] Fallback<F>, this => this.handle(), |handle: &crate::fallback::FallbackHandle| {
-        json!({ "type": "fallback", "answered": handle.answered() })
-    };
-    [R: Sharing] Coalesce<R>, this => this.clone(), |layer: &Self| {
-        let stats = layer.handle().stats();
-        let (in_flight, waiting, coalesced) = (stats.in_flight, stats.waiting, stats.coalesced);
-        json!({ "type": "coalesce", "in_flight": in_flight, "waiting": waiting, "coalesced": coalesced })
-    };
-    [] KeyFilter, this => this.clone(), |filter: &Self| {
-        json!({ "type": "key_filter", "refused": filter.refused() })
-    };
-    [S: Send + 'static, K: Send + Sync + 'static] Balancer<S, K>, this => this.clone(), |balancer: &Self| {
-        json!({ "type": "balancer", "endpoints": Value::from_iter(balancer.endpoints().iter().map(endpoint)) })
-    };
+    [F] Fallback<F>, this => this.handle(), fallback;
+    [R: Sharing] Coalesce<R>, this => this.clone(), coalesce;
+    [] KeyFilter, this => this.clone(), key_filter;
+    [S: Send + 'static, K: Send + Sync + 'static] Balancer<S, K>, this => this.clone(), balancer;
 }
 
 #[cfg(feature = "redis")]
@@ -102,6 +94,24 @@ fn timeout(timeout: &TimeoutHandle) -> Value {
 
 fn extra_calls(kind: &str, budget: &BudgetHandle) -> Value {
     json!({ "type": kind, "extra_calls": budget.extra_calls(), "over_budget": budget.over_budget() })
+}
+
+fn fallback(fallback: &FallbackHandle) -> Value {
+    json!({ "type": "fallback", "answered": fallback.answered() })
+}
+
+fn key_filter(filter: &KeyFilter) -> Value {
+    json!({ "type": "key_filter", "refused": filter.refused() })
+}
+
+fn coalesce<R: Sharing>(layer: &Coalesce<R>) -> Value {
+    let CoalesceStats { in_flight, waiting, coalesced, .. } = layer.handle().stats();
+    json!({ "type": "coalesce", "in_flight": in_flight, "waiting": waiting, "coalesced": coalesced })
+}
+
+fn balancer<S, K>(balancer: &Balancer<S, K>) -> Value {
+    let endpoints: Vec<_> = balancer.endpoints().iter().map(endpoint).collect();
+    json!({ "type": "balancer", "endpoints": endpoints })
 }
 
 fn endpoint(endpoint: &EndpointStatus) -> Value {

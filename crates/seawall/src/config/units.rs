@@ -68,7 +68,9 @@ impl<T: Parse> de::Visitor<'_> for TextVisitor<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        T::parse(text.trim()).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
+        // Text pasted from a web page can have spaces that do not break.
+        let spaced = text.trim().replace(char::is_whitespace, " ");
+        T::parse(&spaced).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
     }
 }
 
