@@ -1,6 +1,7 @@
 //! The gateway, started from a file, in front of real origins.
 
 mod process;
+mod soak;
 
 use std::{fs, process::Command};
 

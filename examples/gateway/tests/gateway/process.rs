@@ -1,6 +1,11 @@
 //! The gateway as a child process.
 
-use std::{fs, net::SocketAddr, path::PathBuf, process::Stdio};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use axum::body::Body;
 use http::{Method, Request};
@@ -13,13 +18,16 @@ use tokio::{
 };
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_gateway");
+const ANY_PORT: &str = "127.0.0.1:0";
+
+type Log = Lines<BufReader<ChildStderr>>;
 
 /// Killed when dropped.
 pub(crate) struct Gateway {
     pub(crate) address: SocketAddr,
     pub(crate) admin: SocketAddr,
     pub(crate) child: Child,
-    log: Lines<BufReader<ChildStderr>>,
+    log: Log,
     own_keys: String,
     file: PathBuf,
     _folder: TempDir,
@@ -27,22 +35,28 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) async fn start(upstream: SocketAddr, tables: &str) -> Self {
+        Self::balancing(&[upstream], tables).await
+    }
+
+    pub(crate) async fn balancing(upstreams: &[SocketAddr], tables: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("gateway.toml");
-        let own_keys = format!(
-            "listen = '127.0.0.1:0'\nadmin = '127.0.0.1:0'\nupstreams = ['http://{upstream}']\n"
-        );
+        let urls: Vec<_> = upstreams.iter().map(|address| format!("http://{address}")).collect();
+        let own_keys =
+            format!("listen = '{ANY_PORT}'\nadmin = '{ANY_PORT}'\nupstreams = {urls:?}\n");
         fs::write(&file, format!("{own_keys}{tables}")).unwrap();
-        let mut child = Command::new(PROGRAM)
-            .arg(&file)
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
-        let admin = after(&mut log, "admin on ").await.parse().unwrap();
-        let address = after(&mut log, "listening on ").await.parse().unwrap();
+        let (child, log, admin, address) = launch(&file).await;
         Self { address, admin, child, log, own_keys, file, _folder: folder }
+    }
+
+    /// Starts it again where it listened, once it has ended.
+    pub(crate) async fn restart(&mut self) {
+        self.child.wait().await.unwrap();
+        let text = fs::read_to_string(&self.file).unwrap();
+        let listen = |address: &str| format!("listen = '{address}'");
+        fs::write(&self.file, text.replace(&listen(ANY_PORT), &listen(&self.address.to_string())))
+            .unwrap();
+        (self.child, self.log, self.admin, self.address) = launch(&self.file).await;
     }
 
     pub(crate) fn ask(&self, method: Method, path: &str) -> Ask {
@@ -61,9 +75,13 @@ impl Gateway {
 
     /// Sends a signal, and gives the rest of the next line of the log that has `until`.
     pub(crate) async fn signal(&mut self, name: &str, until: &str) -> String {
-        let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        self.send(name).await;
         after(&mut self.log, until).await
+    }
+
+    pub(crate) async fn send(&self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
     }
 }
 
@@ -72,7 +90,16 @@ pub(crate) fn ask(address: SocketAddr, method: Method, path: &str) -> Ask {
     Ask(request.body(Body::empty()).unwrap())
 }
 
-async fn after(log: &mut Lines<BufReader<ChildStderr>>, start: &str) -> String {
+async fn launch(file: &Path) -> (Child, Log, SocketAddr, SocketAddr) {
+    let mut child =
+        Command::new(PROGRAM).arg(file).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+    let admin = after(&mut log, "admin on ").await.parse().unwrap();
+    let address = after(&mut log, "listening on ").await.parse().unwrap();
+    (child, log, admin, address)
+}
+
+async fn after(log: &mut Log, start: &str) -> String {
     loop {
         let line = timeout(secs(20), log.next_line()).await.unwrap().unwrap().expect("it exited");
         if let Some((_, rest)) = line.split_once(start) {
