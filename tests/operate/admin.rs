@@ -84,9 +84,18 @@ async fn an_operator_forces_a_breaker_and_invalidates_urls_tags_and_typed_keys()
     for (command, status) in [
         (json!({ "layer": "nothing", "force": "open" }), 404),
         (json!({ "layer": "api.cache", "force": "open" }), 400),
+        (json!({ "layer": "api.cache", "invalidate": "items/7" }), 400),
         (json!({ "layer": "prices", "invalidate": "seven" }), 400),
         (json!({ "layer": "api.cache", "invalidate": "x".repeat(20_000) }), 413),
     ] {
         assert_eq!(order(&server, TOKEN, command).await.status, status);
     }
+}
+
+#[tokio::test]
+async fn a_coalescer_and_a_hedge_are_shown_by_their_own_names() {
+    let stack = config("[coalesce]\n[hedge]").build("").await.unwrap();
+    let snapshot = Admin::builder().watch("", &stack).build().unwrap().snapshot();
+    let names: Vec<_> = snapshot.as_object().unwrap().keys().collect();
+    assert_eq!(names, ["coalesce", "hedge", "timeout"]);
 }

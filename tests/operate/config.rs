@@ -81,6 +81,8 @@ fn a_fault_is_refused_with_its_key_and_what_was_expected() {
         ("origin_limit.warm_up = '5s'\n[redis]", "`origin_limit.warm_up`", "shared = false"),
         ("[retry]\n[hedge]", "`hedge`", "`retry`"),
         ("[cache]\n[coalesce]", "`coalesce`", "`cache`"),
+        ("redis = 'redis://:secret@host'", "`redis`", "a table"),
+        ("grpc.read_only_methods = ['Get']", "`grpc.read_only_methods[0]`", "Service/Method"),
         ("redis.url = 'http://:secret@host'", "`redis.url`", "redis://"),
     ] {
         let problem = problem(text);

@@ -143,3 +143,25 @@ async fn a_change_that_is_wrong_or_needs_a_restart_is_named_and_nothing_applies(
         assert_eq!(live.stack().bulkhead().unwrap().limit(), 8);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_higher_rate_reaches_the_calls_that_wait() {
+    let settings =
+        |rate| format!("origin_limit = {{ rate = '{rate}', max_wait = '1h', burst = 1 }}");
+    let (live, start) = (plain(&settings("1/m")).await, Instant::now());
+    let service = live.stack().layer(Origin::new());
+    let calls = spawn_all([Job::OK; 4].map(|job| call(&service, job)));
+    sleep(secs(1)).await;
+    live.apply(&config(&settings("100/s"))).unwrap();
+    assert!(calls.await.iter().all(Result::is_ok));
+    assert!((ms(1020)..ms(1040)).contains(&start.elapsed()), "{:?}", start.elapsed());
+}
+
+#[tokio::test]
+async fn an_adaptive_bulkhead_takes_a_new_range_but_no_new_start() {
+    let live = plain("bulkhead.adapt_within = [1, 100]").await;
+    live.apply(&config("bulkhead.adapt_within = [1, 5]")).unwrap();
+    assert_eq!(live.stack().bulkhead().unwrap().limit(), 5);
+    let restarted = config("bulkhead = { adapt_within = [1, 5], max_concurrent = 2 }");
+    assert_eq!(live.apply(&restarted).unwrap_err().setting(), "max_concurrent");
+}

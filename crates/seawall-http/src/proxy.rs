@@ -24,7 +24,7 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 ///
 /// It strips hop-by-hop headers both ways, adds the peer to `X-Forwarded-For`, and answers in the
 /// caller's version of HTTP. `Host` and `TE: trailers` are kept. It does not tunnel: `Upgrade` is
-/// dropped, and CONNECT is a 501.
+/// dropped, and CONNECT is a 501. A request that names no host, or two, is a 400.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Proxy;
 
@@ -54,11 +54,22 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let version = request.version();
-        let inner = (request.method() != Method::CONNECT).then(|| {
+        let refusal = refusal(&request);
+        let inner = refusal.is_none().then(|| {
             forward(&mut request);
             self.0.call(request)
         });
-        ProxyFuture { inner, version }
+        ProxyFuture { inner, version, refusal }
+    }
+}
+
+fn refusal<B>(request: &Request<B>) -> Option<StatusCode> {
+    let has_authority = request.uri().authority().is_some();
+    match request.headers().get_all(HOST).iter().count() {
+        _ if request.method() == Method::CONNECT => Some(StatusCode::NOT_IMPLEMENTED),
+        0 if has_authority || request.version() < Version::HTTP_11 => None,
+        1 => None,
+        _ => Some(StatusCode::BAD_REQUEST),
     }
 }
 
@@ -102,6 +113,7 @@ pub struct ProxyFuture<F> {
     #[pin]
     inner: Option<F>,
     version: Version,
+    refusal: Option<StatusCode>,
 }
 
 impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for ProxyFuture<F> {
@@ -111,12 +123,9 @@ impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for P
         let this = self.project();
         let mut response = match this.inner.as_pin_mut() {
             Some(inner) => ready!(inner.poll(cx))?,
-            None => {
-                let mut refusal = Response::default();
-                *refusal.status_mut() = StatusCode::NOT_IMPLEMENTED;
-                refusal
-            }
+            None => Response::default(),
         };
+        *response.status_mut() = this.refusal.unwrap_or(response.status());
         *response.version_mut() = *this.version;
         let headers = response.headers_mut();
         // With both, the length is not the body's (RFC 9112, section 6.3).

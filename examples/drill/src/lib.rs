@@ -7,6 +7,7 @@
 //! Where a client calls replicas, the stack is on the callers' side of loopback instead.
 
 mod backend;
+pub mod chart;
 pub mod deployment;
 pub mod load;
 pub mod measurement;

@@ -1,9 +1,10 @@
 //! The drill's command line.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, builder::PossibleValuesParser};
 use drill::{
+    chart,
     progress::Progress,
     redis,
     report::{self, Comparison},
@@ -21,6 +22,9 @@ struct Arguments {
     /// Run the fleet scenario, and only those others that are named. It starts its own Redis server
     #[arg(long)]
     fleet: bool,
+    /// Also draw the scenarios over time, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn scenario_names() -> PossibleValuesParser {
@@ -29,7 +33,7 @@ fn scenario_names() -> PossibleValuesParser {
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, BoxError> {
-    let Arguments { names, fleet } = Arguments::parse();
+    let Arguments { names, fleet, chart } = Arguments::parse();
     if fleet && !redis::is_installed() {
         eprintln!("{}", redis::HOW_TO_INSTALL);
         return Ok(ExitCode::FAILURE);
@@ -45,6 +49,9 @@ async fn main() -> Result<ExitCode, BoxError> {
         comparisons.push(compare(scenario).await?);
     }
     print!("{}", report::render(&comparisons));
+    if let Some(file) = chart {
+        chart::draw(&comparisons, &file)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -18,10 +18,14 @@ use hyper_util::server::graceful::GracefulShutdown;
 use seawall::{config::LiveStack, http::Proxy, prelude::*};
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    signal::{
+        ctrl_c,
+        unix::{SignalKind, signal},
+    },
     time::timeout,
 };
 use tower::{BoxError, service_fn};
+use tracing::Level;
 
 use self::{server::serve, settings::Settings};
 
@@ -35,12 +39,16 @@ struct Arguments {
     /// Only check the file.
     #[arg(long)]
     check: bool,
+    /// Also log why each call was refused or could not be sent.
+    #[arg(long)]
+    verbose: bool,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { file, check } = Arguments::parse();
-    tracing_subscriber::fmt().with_writer(stderr).init();
+    let Arguments { file, check, verbose } = Arguments::parse();
+    let level = if verbose { Level::DEBUG } else { Level::INFO };
+    tracing_subscriber::fmt().with_max_level(level).with_writer(stderr).init();
     let ran = match Settings::read(&file) {
         Ok(_) if check => {
             println!("{} is valid", file.display());
@@ -85,6 +93,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
         () = operating => {}
         () = reloading => {}
         _ = terminate.recv() => {}
+        _ = ctrl_c() => {}
     }
 
     tracing::info!("draining");

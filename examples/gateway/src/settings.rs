@@ -9,6 +9,8 @@ use seawall::{
 use serde::Deserialize;
 use tower::BoxError;
 
+const OWN_KEYS: [&str; 5] = ["listen", "admin", "admin_token", "upstreams", "balancer"];
+
 #[derive(Deserialize)]
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
@@ -32,17 +34,29 @@ impl Settings {
         })?;
         let settings: Self = serde_path_to_error::deserialize(table).map_err(|error| {
             let (key, problem) = (error.path(), error.inner().message());
-            if key.iter().len() == 0 {
-                problem.into()
-            } else {
-                format!("invalid setting `{key}`: {problem}")
+            match key.to_string().as_str() {
+                "." if problem.contains("unknown field") && problem.contains("`client_limit`") => {
+                    format!("{problem}, or the gateway's own {OWN_KEYS:?}")
+                }
+                "." => problem.into(),
+                "admin_token" => "invalid setting `admin_token`: must be in quotes".into(),
+                "listen" | "admin" => {
+                    format!("invalid setting `{key}`: must be an IP address and a port, such as \"127.0.0.1:8080\"")
+                }
+                _ => format!("invalid setting `{key}`: {problem}"),
             }
         })?;
         if settings.upstreams.is_empty() {
             return Err("invalid setting `upstreams`: must have at least one URL".into());
         }
+        if settings.admin == Some(settings.listen) && settings.listen.port() != 0 {
+            return Err("invalid setting `admin`: must differ from `listen`".into());
+        }
         settings.balancer.check(&settings.upstreams)?;
-        settings.admin_builder().build()?;
+        settings
+            .admin_builder()
+            .build()
+            .map_err(|bad| bad.to_string().replace("admin.", "admin_"))?;
         settings.stack.check()?;
         Ok(settings)
     }
@@ -53,13 +67,13 @@ impl Settings {
 
     /// The first of the gateway's own keys that differs. None of them can change while it runs.
     pub(crate) fn changed_key(&self, new: &Self) -> Option<&'static str> {
-        let keys = [
-            ("listen", self.listen != new.listen),
-            ("admin", self.admin != new.admin),
-            ("admin_token", self.admin_token != new.admin_token),
-            ("upstreams", self.upstreams != new.upstreams),
-            ("balancer", self.balancer != new.balancer),
+        let differs = [
+            self.listen != new.listen,
+            self.admin != new.admin,
+            self.admin_token != new.admin_token,
+            self.upstreams != new.upstreams,
+            self.balancer != new.balancer,
         ];
-        keys.into_iter().find_map(|(key, differs)| differs.then_some(key))
+        OWN_KEYS.into_iter().zip(differs).find_map(|(key, differs)| differs.then_some(key))
     }
 }

@@ -3,7 +3,10 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     QuotaUsage, Token,
@@ -33,6 +36,8 @@ pub struct Buckets {
     pub(super) rules: ArcSwap<Rules>,
     pub(super) meters: Meters,
     lines: KeyTable<Arc<Line>>,
+    /// Wakes the calls that sleep until a turn worked out at an older rate.
+    retuned: Notify,
     pub(super) refused: Counter,
     shadowed: telemetry::Counter,
 }
@@ -50,6 +55,7 @@ impl Buckets {
         Self {
             meters: Meters::new(rules.quota, settings.has_plans, settings.max_keys),
             lines: KeyTable::new(Arc::default(), settings.max_keys),
+            retuned: Notify::new(),
             rules: ArcSwap::from_pointee(rules),
             refused: Counter::default(),
             shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
@@ -139,7 +145,7 @@ impl Buckets {
         let slack = if usual.shape == Shape::SlidingWindow { Duration::ZERO } else { TIMER_SLACK };
         let has_plan = demand.quota != usual;
         loop {
-            let now = Instant::now();
+            let (now, retuned) = (Instant::now(), self.retuned.notified());
             due = due.max(now.checked_sub(slack).unwrap_or(now));
             if !has_plan {
                 demand.quota = self.rules.load().quota;
@@ -148,8 +154,8 @@ impl Buckets {
                 Ok(()) => return,
                 Err(wait) => due = after(due, wait),
             }
-            if due > now {
-                sleep_until(due).await;
+            if due > now && timeout_at(due, retuned).await.is_ok() {
+                due = Instant::now();
             }
         }
     }
@@ -212,6 +218,7 @@ impl Retune for Buckets {
         let old = self.rules.swap(rules.clone());
         if old.quota != rules.quota {
             self.meters.convert(&old.quota, &rules.quota);
+            self.retuned.notify_waiters();
         }
     }
 }

@@ -35,17 +35,27 @@ use crate::{
 pub trait Watched {
     #[doc(hidden)]
     fn show(&self, name: &str, admin: &mut AdminBuilder);
+
+    /// What it is called in a stack, where that is not the name of its place.
+    #[doc(hidden)]
+    fn own_place(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// Implements [`Watched`] for a layer, by a closure over its handle.
 macro_rules! shown {
-    ($([$($generics:tt)*] $layer:ty, $this:ident => $handle:expr, $read:expr;)*) => {$(
+    ($([$($generics:tt)*] $layer:ty, $this:ident => $handle:expr, $read:expr $(, as $place:literal)?;)*) => {$(
         impl<$($generics)*> Watched for $layer {
             fn show(&self, name: &str, admin: &mut AdminBuilder) {
                 let $this = self;
                 let handle = $handle;
                 admin.add(name, None, move || $read(&handle));
             }
+
+            $(fn own_place(&self) -> Option<&'static str> {
+                Some($place)
+            })?
         }
     )*};
 }
@@ -59,9 +69,9 @@ shown! {
     [] TimeoutHandle, this => this.clone(), timeout;
     [K: Reader] Timeout<K>, this => this.handle(), timeout;
     [K] Retry<K>, this => this.handle(), |budget| extra_calls("retry", budget);
-    [K] Hedge<K>, this => this.handle(), |budget| extra_calls("hedge", budget);
+    [K] Hedge<K>, this => this.handle(), |budget| extra_calls("hedge", budget), as "hedge";
     [F] Fallback<F>, this => this.handle(), fallback;
-    [R: Sharing] Coalesce<R>, this => this.clone(), coalesce;
+    [R: Sharing] Coalesce<R>, this => this.clone(), coalesce, as "coalesce";
     [] KeyFilter, this => this.clone(), key_filter;
     [S: Send + 'static, K: Send + Sync + 'static] Balancer<S, K>, this => this.clone(), balancer;
 }
@@ -177,6 +187,10 @@ impl Watched for HttpCache {
     fn show(&self, name: &str, admin: &mut AdminBuilder) {
         show_cache!(self, name, admin, |layer, url| {
             let url: String = serde_json::from_value(url)?;
+            if !url.starts_with('/') && !url.contains("://") {
+                let problem = "give a path that starts with `/`, or a whole URL";
+                return Err(Refusal(StatusCode::BAD_REQUEST, problem.into()));
+            }
             Ok(layer.invalidate(&url).await?)
         });
     }
@@ -216,6 +230,10 @@ impl<L: Watched> Watched for Option<L> {
     fn show(&self, name: &str, admin: &mut AdminBuilder) {
         self.iter().for_each(|layer| layer.show(name, admin));
     }
+
+    fn own_place(&self) -> Option<&'static str> {
+        self.as_ref()?.own_place()
+    }
 }
 
 impl<A: Watched, B: Watched> Watched for Either<A, B> {
@@ -223,6 +241,13 @@ impl<A: Watched, B: Watched> Watched for Either<A, B> {
         match self {
             Self::Left(layer) => layer.show(name, admin),
             Self::Right(layer) => layer.show(name, admin),
+        }
+    }
+
+    fn own_place(&self) -> Option<&'static str> {
+        match self {
+            Self::Left(layer) => layer.own_place(),
+            Self::Right(layer) => layer.own_place(),
         }
     }
 }
@@ -240,7 +265,9 @@ impl<T, C: Watched, F: Watched, R: Watched> Watched for Stack<T, C, F, R> {
             ("timeout", &self.timeout()),
             ("bulkhead", &self.bulkhead()),
         ];
-        places.iter().for_each(|(place, layer)| layer.show(&layer_name(name, place), admin));
+        for (place, layer) in places {
+            layer.show(&layer_name(name, layer.own_place().unwrap_or(place)), admin);
+        }
     }
 }
 

@@ -21,7 +21,7 @@
 //! | Body | Effect |
 //! |---|---|
 //! | `{"layer": "api.breaker", "force": "open"}` | Forces the breaker `open` or `closed`, or with `auto` resets it. It is this instance's breaker alone. |
-//! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. |
+//! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. There are no wildcards. |
 //! | `{"layer": "api.cache", "invalidate_tag": "items"}` | Invalidates a tag. |
 //!
 //! An error is `{"error": ".."}`: 403 if no token is set, 401 for a wrong one, 404 for an unknown

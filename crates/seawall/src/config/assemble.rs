@@ -134,7 +134,7 @@ impl Tables {
         compare!(redis, client_limit, fallback, cache, coalesce, retry, hedge);
         compare!(breaker, origin_limit, bulkhead, grpc);
         if let (Some(old), Some(new)) = (&self.bulkhead, &new.bulkhead) {
-            changes.extend(old.came_or_went(new).map(|key| ("bulkhead", key)));
+            changes.extend(old.other_fixed_changes(new).map(|key| ("bulkhead", key)));
         }
         changes
     }

@@ -12,7 +12,7 @@ use super::{
     units::{Parse, Text, Time, words},
 };
 use crate::{
-    Balancer, ConfigError,
+    Balancer, Breaker, ConfigError,
     balance::{Upstream, UpstreamBalancerExt},
     key::PerRequest,
 };
@@ -84,11 +84,24 @@ impl BalancerConfig {
         let (table, name) = (&self.0, "balancer".into());
         let check = Check::layer(&name)?;
         check.positive("health_every", table.health_every.as_ref().map(|every| every.0))?;
+        let has_path = table.health_path.is_some();
+        check.that(
+            "health_every",
+            has_path || table.health_every.is_none(),
+            "needs `health_path`",
+        )?;
+        check.that(
+            "health_http2",
+            has_path || table.health_http2.is_none(),
+            "needs `health_path`",
+        )?;
         let weights = table.weights.clone().unwrap_or_else(|| vec![NonZeroU32::MIN; urls.len()]);
         check.that("weights", weights.len() == urls.len(), "must have one for each upstream")?;
 
         let usual = table.weights.as_ref().map(|_| Strategy::WeightedRoundRobin);
         let strategy = table.strategy.as_ref().map(|strategy| strategy.0).or(usual);
+        let is_weighed = table.weights.is_none() || strategy != Some(Strategy::RoundRobin);
+        check.that("weights", is_weighed, "\"round_robin\" takes none")?;
         let keying = table.keying();
         let is_keyed = keying.key.as_ref().is_some_and(|key| *key != Key::Global);
         let problem = "\"consistent_hash\" needs one, and no other strategy takes one";
@@ -103,11 +116,15 @@ impl BalancerConfig {
         if let Some(key) = ejection.keying().http_only {
             return Err(check.fault("ejection", format_args!("takes no `{key}`")));
         }
+        ejection.adjust(Breaker::builder().name("balancer.ejection")).build()?;
         let builder = builder.ejection(|breaker| ejection.adjust(breaker));
 
         let balancer = keying.apply(builder, Key::Global).build()?;
+        let list_name = "upstreams".into();
+        let list = Check::layer(&list_name)?;
         for (url, weight) in urls.iter().map(AsRef::as_ref).zip(weights) {
-            let upstream = Upstream::new(url).map_err(|bad| check.fault("upstreams", bad))?;
+            let upstream = Upstream::new(url).map_err(|bad| list.fault("", bad))?;
+            list.that("", !balancer.remove(url.trim()), format_args!("{url:?} is there twice"))?;
             balancer.insert_weighted(url.trim(), weight, upstream);
         }
         Ok(balancer)

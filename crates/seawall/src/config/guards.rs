@@ -157,10 +157,13 @@ impl BulkheadTable {
         set!(builder, self => queue, max_wait, max_total, release, reader_idle, max_keys)
     }
 
-    /// The keys whose value can change in a running bulkhead, though they cannot come or go.
-    pub(super) fn came_or_went(&self, new: &Self) -> impl Iterator<Item = &'static str> {
+    /// The changes to keys that are live in other ways. Two of them cannot come or go, and an
+    /// adaptive limit has started already.
+    pub(super) fn other_fixed_changes(&self, new: &Self) -> impl Iterator<Item = &'static str> {
         let total = self.max_total.is_some() != new.max_total.is_some();
         let range = self.adapt_within.is_some() != new.adapt_within.is_some();
-        total.then_some("max_total").into_iter().chain(range.then_some("adapt_within"))
+        let start = new.adapt_within.is_some() && self.max_concurrent != new.max_concurrent;
+        let keys = [("max_total", total), ("adapt_within", range), ("max_concurrent", start)];
+        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key))
     }
 }

@@ -90,8 +90,12 @@ impl<'de> de::Visitor<'de> for TablesVisitor {
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
         serde_path_to_error::deserialize(MapAccessDeserializer::new(map)).map_err(|error| {
             let (key, text) = (error.path(), error.inner().to_string());
-            // Some formats go on to give a part of the key again.
-            let problem = text.lines().next().unwrap_or_default();
+            let problem = match key.to_string().as_str() {
+                // What was given in place of the table may be a URL with a password.
+                "redis" => "expected a table with a `url`",
+                // Some formats go on to give a part of the key again.
+                _ => text.lines().next().unwrap_or_default(),
+            };
             de::Error::custom(format_args!("invalid setting `{key}`: {problem}"))
         })
     }

@@ -6,7 +6,7 @@ use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use super::{
     site::Spot,
     table::{set, switch, table},
-    units::{OrOff, Size, Text, Time, words},
+    units::{GrpcMethod, OrOff, Size, Text, Time, words},
 };
 use crate::{
     ConfigError, Fallback, Hedge, Retry,
@@ -109,7 +109,7 @@ table! {
     GrpcTable
     live {}
     fixed {
-        read_only_methods: Vec<String>,
-        idempotent_methods: Vec<String>,
+        read_only_methods: Vec<Text<GrpcMethod>>,
+        idempotent_methods: Vec<Text<GrpcMethod>>,
     }
 }

@@ -137,6 +137,27 @@ impl Parse for HeaderName {
     }
 }
 
+#[derive(Clone, PartialEq)]
+pub(super) struct GrpcMethod(String);
+
+impl Parse for GrpcMethod {
+    const EXPECTED: &str = r#"a method such as "/package.Service/Method""#;
+
+    fn parse(text: &str) -> Option<Self> {
+        let (service, method) = text.trim_start_matches('/').split_once('/')?;
+        let is_name = |name: &str| !name.is_empty() && !name.contains(['/', ' ', '*']);
+        (is_name(service) && is_name(method)).then(|| Self(format!("/{service}/{method}")))
+    }
+}
+
+impl Setting for Vec<Text<GrpcMethod>> {
+    type Value = Vec<String>;
+
+    fn get(&self) -> Vec<String> {
+        self.iter().map(|Text(GrpcMethod(path))| path.clone()).collect()
+    }
+}
+
 /// Implements [`Parse`] for an enum whose values are written as words.
 macro_rules! words {
     ($type:ty { $first:literal => $first_value:ident $(, $word:literal => $value:ident)* $(,)? }) => {

@@ -104,6 +104,8 @@ async fn it_keeps_the_host_and_strips_hop_by_hop_headers() {
         "host: shop.example x-forwarded-for: 192.0.2.1, 127.0.0.1"
     );
     assert!(!answer.headers.contains_key("x-hop"));
+    let two_hosts = gateway.get("/headers").headers(&[("host", "a"), ("host", "b")]);
+    assert_eq!(two_hosts.send().await.status, 400);
 }
 
 #[tokio::test]
@@ -166,7 +168,10 @@ fn a_bad_file_exits_non_zero_with_its_cause_and_check_only_checks() {
         (sample.replace("\"2s\"", "2"), "`timeout.response`"),
         (sample.replace("admin =", "admn ="), "`admn`"),
         (sample.replace("127.0.0.1:8080", "8080"), "`listen`"),
-        (sample.replace("http://", ""), "upstreams`"),
+        (sample.replace("http://", ""), "`upstreams`"),
+        (sample.replace("9090", "8080"), "`admin`"),
+        (format!("admin_token = 'secret'\n{sample}"), "`admin_token`"),
+        (format!("{sample}[balancer.ejection]\nprobes = 0"), "`balancer.ejection.probes`"),
         (format!("{sample}[balancer]\nstrategy = 'random'"), "`balancer.strategy`"),
         ("\n[redis]\nurl = \"redis://:secret@host".into(), "line 3"),
     ] {
