@@ -1,5 +1,6 @@
 //! The layers on tonic servers and channels, over real sockets.
 
+mod cache;
 mod deadlines;
 mod fallback;
 mod guards;

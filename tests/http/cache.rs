@@ -40,7 +40,7 @@ async fn a_response_lives_as_long_as_it_says_or_else_for_the_default() {
         ("cache-control=max-age=10", 10),
         ("cache-control=max-age=10,s-maxage=20", 20),
         ("cache-control=max-age=10&age=4", 6),
-        ("date=Sun,+06+Nov+1994+08:49:00+GMT&expires=Sun,+06+Nov+1994+08:49:30+GMT", 30),
+        ("date=Fri,+01+Jan+2100+08:49:00+GMT&expires=Fri,+01+Jan+2100+08:49:30+GMT", 30),
     ] {
         let app = site(&Calls::default()).layer(cache().http());
         let ask = async || {

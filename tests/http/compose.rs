@@ -63,7 +63,7 @@ async fn a_hyper_server_takes_the_guards_as_it_is_and_the_cache_once_its_body_is
         }
     });
 
-    for cache_status in ["", "seawall; hit"] {
+    for cache_status in ["seawall; fwd=miss", "seawall; hit"] {
         let response = call(&client(), get(&format!("http://{address}/"))).await.unwrap();
         let answer = Answer::read(response).await.unwrap();
         assert_eq!((&*answer.text, answer.header("cache-status")), ("hello", cache_status));

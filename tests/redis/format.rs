@@ -66,7 +66,9 @@ async fn record(server: &RedisServer) -> (String, Bytes) {
 
 async fn page(redis: Redis, text: &'static str) -> Answer {
     let cache = HttpCache::builder().name("pages").jitter(0.0).shared(redis).build().unwrap();
-    let headers = [("cache-control", "max-age=60"), ("vary", "accept")];
+    // A date that is still to come keeps the age, and so the record, the same in every run.
+    let date = ("date", "Fri, 01 Jan 2100 00:00:00 GMT");
+    let headers = [("cache-control", "max-age=60"), ("vary", "accept"), date];
     let app = Router::new().route("/page", get(async move || (headers, text))).layer(cache.http());
     let request = Request::get("/page")
         .header("host", "shop.test")

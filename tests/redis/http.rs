@@ -1,4 +1,5 @@
 use axum::{Router, extract::Request, routing::any};
+use http::StatusCode;
 use seawall::prelude::*;
 use seawall_testkit::{
     Calls, eventually,
@@ -87,4 +88,25 @@ async fn no_credential_or_url_reaches_redis() {
                 .contains("SECRET")
         );
     }
+}
+
+#[tokio::test]
+async fn an_instance_revalidates_what_another_stored() {
+    let redis = RedisServer::start().await;
+    let page = any(async |request: Request| {
+        let is_known = request.headers().contains_key("if-none-match");
+        let (status, text) =
+            if is_known { (StatusCode::NOT_MODIFIED, "") } else { (StatusCode::OK, "page") };
+        (status, [("cache-control", "no-cache"), ("etag", "\"a\"")], text)
+    });
+    for status in ["seawall; fwd=miss", "seawall; fwd=stale; fwd-status=304"] {
+        let cache = HttpCache::builder().name("pages").shared(redis.connect().await).build();
+        let app = Router::new().fallback(page.clone()).layer(cache.unwrap().http());
+        let server = Server::start(app).await;
+        let answer = server.get("/").header("host", "shop.test").await;
+        assert_eq!((&*answer.text, answer.header("cache-status")), ("page", status));
+    }
+    let [key] = redis.keys("*{*").await.try_into().unwrap();
+    let kept: u32 = redis.text(&format!("TTL {key}")).await.parse().unwrap();
+    assert!((3500..=3600).contains(&kept), "{kept}");
 }

@@ -4,6 +4,7 @@ mod cache;
 mod filter;
 mod fleet;
 mod format;
+mod grpc;
 mod http;
 mod limit;
 mod outage;

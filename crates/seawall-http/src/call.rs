@@ -1,10 +1,10 @@
 //! One HTTP or gRPC call.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderName, HeaderValue, Request, Response,
+    HeaderMap, HeaderName, HeaderValue, Request, Response,
     header::{CACHE_CONTROL, EXPIRES},
 };
 use seawall_core::{
@@ -30,6 +30,17 @@ pub struct FallbackUsed(pub Cause);
 /// In the extensions of a copy of a failure that another caller met.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CopiedFailure;
+
+/// In the extensions of a gRPC response that has been read to its end: its trailers, if it had any.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending(pub(crate) Option<Arc<HeaderMap>>);
+
+impl Ending {
+    fn signal(&self) -> Signal<'_> {
+        let status = |trailers| Some(Signal::GrpcStatus(grpc::status(trailers)?, trailers));
+        self.0.as_deref().and_then(status).unwrap_or(Signal::Error)
+    }
+}
 
 /// What [`Http`] remembers of a request.
 #[derive(Clone, Debug)]
@@ -80,6 +91,11 @@ impl HttpCall {
         let headers = response.headers();
         self.outcome(match self.is_grpc.then(|| grpc::status(headers)).flatten() {
             Some(status) => Signal::GrpcStatus(status, headers),
+            None if self.is_grpc
+                && let Some(ending) = marks.get::<Ending>() =>
+            {
+                ending.signal()
+            }
             None => Signal::Head(response.status(), headers),
         })
     }

@@ -11,7 +11,7 @@ pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 pub(crate) const CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
-static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 pub(crate) mod code {
     pub(crate) const OK: i32 = 0;

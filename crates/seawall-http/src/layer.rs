@@ -87,7 +87,9 @@ impl<L> HttpLayer<L> {
     }
 }
 
-fn method_paths(methods: impl IntoIterator<Item: AsRef<str>>) -> impl Iterator<Item = String> {
+pub(crate) fn method_paths(
+    methods: impl IntoIterator<Item: AsRef<str>>,
+) -> impl Iterator<Item = String> {
     methods.into_iter().map(|path| format!("/{}", path.as_ref().trim_start_matches('/')))
 }
 

@@ -119,6 +119,11 @@ impl<V> Entry<V> {
             .is_some_and(|since| now >= since.max(self.arrived) + self.outage_ttl)
     }
 
+    /// Whether it could never be served without a load, not even as a hot key.
+    pub(super) fn is_only_a_basis(&self) -> bool {
+        self.lifetime.left().is_zero()
+    }
+
     /// The time since any instance loaded it.
     #[inline]
     pub(super) fn since_load(&self, now: Instant) -> Duration {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Rejection,
     counter::Counter,
-    share::{Errand, Fit, Served, Slot, Source, Turn},
+    share::{Errand, Fit, Purpose, Served, Slot, Source, Turn},
     time::after,
     timeout::Deadline,
 };
@@ -205,9 +205,11 @@ where
         self.load(Load::new(&self.engine, &self.slot)).await
     }
 
-    async fn load(&mut self, load: Load<K, V>) -> E::Output {
+    async fn load(&mut self, mut load: Load<K, V>) -> E::Output {
         self.note_last_good();
-        let mut loading = Box::pin(load.for_caller(self.errand.run()));
+        let purpose = if load.lead.is_some() { Purpose::Fill } else { Purpose::Answer };
+        let run = load.send(&mut self.errand, purpose);
+        let mut loading = Box::pin(load.for_caller(run));
         let (output, failed) = match self.unless_slow(loading.as_mut()).await {
             Continue(loaded) => loaded,
             Break(stale) => {
@@ -272,10 +274,25 @@ where
     }
 
     fn find(&mut self) -> (Use, Option<Arc<Entry<V>>>) {
-        self.engine.find(&mut self.slot, |value| self.errand.fit(value), Instant::now())
+        let (found, entry) =
+            self.engine.find(&mut self.slot, |value| self.errand.fit(value), Instant::now());
+        (entry.as_ref().map_or(found, |entry| self.unless_too_old(found, entry)), entry)
     }
 
     fn use_of(&self, entry: &Entry<V>) -> Use {
-        self.engine.use_of(&self.slot, entry, self.errand.fit(&entry.value), Instant::now())
+        let fit = self.errand.fit(&entry.value);
+        self.unless_too_old(self.engine.use_of(&self.slot, entry, fit, Instant::now()), entry)
+    }
+
+    fn unless_too_old(&self, found: Use, entry: &Entry<V>) -> Use {
+        match (found, self.errand.max_age()) {
+            (Use::Serve { source, .. }, Some(max_age))
+                if source == Source::Stale
+                    || entry.served(source, Instant::now()).age >= max_age =>
+            {
+                Use::Load
+            }
+            _ => found,
+        }
     }
 }

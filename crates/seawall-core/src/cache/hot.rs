@@ -12,7 +12,7 @@ use super::{engine::Engine, entry::Entry, load::Load};
 use crate::{
     ConfigError,
     config::Check,
-    share::{Errand, Slot},
+    share::{Errand, Purpose, Slot},
 };
 
 /// The first pause after a refresh that left no new value. It doubles up to the schedule's own.
@@ -106,7 +106,7 @@ where
                 && let Some(mut load) = Load::leading(engine, slot)
             {
                 load.schedule = Some(every);
-                let run = errand().run();
+                let run = load.send(&mut errand(), Purpose::Refresh);
                 let load = load.in_background(run, move |entry| due_in(entry).is_some());
                 // In a task of its own, so that a panic is only a refresh that failed.
                 let mut task = JoinSet::from_iter([timeout(engine.settings.refresh_timeout, load)]);

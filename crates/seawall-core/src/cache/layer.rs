@@ -11,7 +11,7 @@ use crate::{
     config::{Check, IntoLayer},
     dispatch::opaque_debug,
     protocol::{Pattern, Protocol, plain_layer},
-    share::{ByKey, Capture, Request, Route, Rules, Sharing, SharingService},
+    share::{ByKey, Capture, Purpose, Request, Route, Rules, Sharing, SharingService},
 };
 
 /// A layer that answers from a cache where its rules allow. It is its own handle.
@@ -76,7 +76,7 @@ impl<R: CacheRules> CacheLayer<R> {
     }
 
     /// As [`Cache::invalidate`]. For HTTP, give a whole URL, or a path and query to mean that of
-    /// every host.
+    /// every host. For gRPC, give a method's path.
     pub async fn invalidate(&self, name: &str) -> Result<(), StoreError> {
         match R::named(name) {
             Named::Key(key) => self.cache.invalidate(key).await,
@@ -110,21 +110,22 @@ impl<R: CacheRules> CacheLayer<R> {
         engine.keep_warm(slot, every, move || {
             let request = request();
             let call = protocol.begin(&request);
-            Request { unsent: Some((origin.clone(), request)), rules: rules.clone(), call }
+            Request::new(origin.clone(), request, rules.clone(), call)
         })
     }
 
     #[doc(hidden)]
     pub fn set_under<Req, Res, Err>(
         &self,
-        request: &Req,
+        request: &mut Req,
         response: Res,
     ) -> impl Future<Output = Result<(), StoreError>> + Send + use<R, Req, Res, Err>
     where
         R: Rules<Req, Res, Err>,
     {
         let (cache, route) = (self.cache.clone(), self.rules.route(request));
-        let mut capture = self.rules.capture(self.rules.remember(request), &mut Ok(response), None);
+        let mut memo = self.rules.prepare(request, Purpose::Answer, None);
+        let mut capture = self.rules.capture(&mut memo, &mut Ok(response), None);
         async move {
             while let Capture::Later(later) = capture {
                 capture = later.await;
@@ -135,7 +136,7 @@ impl<R: CacheRules> CacheLayer<R> {
                 }
                 (Route::Read(slot), _) => cache.invalidate(slot.key).await,
                 (Route::Write(key), _) => cache.invalidate(key).await,
-                (Route::Pass, _) => Ok(()),
+                (Route::Pass | Route::Unread, _) => Ok(()),
             }
         }
     }

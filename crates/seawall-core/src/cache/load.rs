@@ -14,7 +14,7 @@ use super::{
 use crate::store::{End, Record, StoreError, Target};
 use crate::{
     key::Digest,
-    share::{Capture, Errand, Kind, Lead, Ran, Slot, Terms},
+    share::{Capture, Errand, Fit, Kind, Lead, Purpose, Ran, Slot, Terms},
 };
 
 /// A hot key stays in the shared tier through this many refreshes that fail.
@@ -28,6 +28,7 @@ pub(super) struct Load<K, V> {
     pub(super) tenancy: Option<Tenancy>,
     /// For a hot key, the time between its refreshes.
     pub(super) schedule: Option<Duration>,
+    basis_tags: Vec<Digest>,
 }
 
 impl<K, V> Load<K, V>
@@ -38,7 +39,15 @@ where
     /// A load that nobody waits for, here or elsewhere.
     pub(super) fn new(engine: &Arc<Engine<K, V>>, slot: &Slot<K>) -> Self {
         let (engine, slot, marks) = (engine.clone(), slot.clone(), engine.marks(&slot.key));
-        Self { engine, slot, marks, lead: None, tenancy: None, schedule: None }
+        Self {
+            engine,
+            slot,
+            marks,
+            lead: None,
+            tenancy: None,
+            schedule: None,
+            basis_tags: Vec::new(),
+        }
     }
 
     /// A load at the head of a new flight, unless one is under way.
@@ -50,6 +59,18 @@ where
 
     pub(super) fn flight(&self) -> FlightKey<K> {
         (self.slot.clone(), self.marks.generation())
+    }
+
+    /// The errand's call to the origin, on the basis of what the slot holds for it.
+    pub(super) fn send<E: Errand<V>>(
+        &mut self,
+        errand: &mut E,
+        purpose: Purpose,
+    ) -> impl Future<Output = Ran<E::Output, V>> + Send + use<K, V, E> {
+        let held = self.engine.local.get(&self.slot);
+        let basis = held.filter(|entry| errand.fit(&entry.value) == Fit::Yes);
+        self.basis_tags = basis.iter().flat_map(|entry| entry.marks.tags()).collect();
+        errand.run(purpose, basis.as_ref().map(|entry| &entry.value))
     }
 
     /// Loads for a caller, and says whether that failed. A body still to come is left to a task.
@@ -124,12 +145,13 @@ where
         let terms = terms.map(|terms| self.described(&value, terms));
         let lifetime = terms.as_ref().and_then(|terms| engine.settings.lifetime(terms));
         let kind = terms.as_ref().map_or(Kind::Found, |terms| terms.kind);
-        let tags: Vec<_> =
-            terms.iter().flat_map(|terms| &terms.tags).map(|tag| tag_digest(tag)).collect();
+        let tags = terms.as_ref().map_or_else(Vec::new, |terms| self.tags(terms));
 
         let (mut accepted, mut lease_lapsed) = (Ok(true), false);
         if let Some(tenancy) = self.tenancy.take() {
-            let record = lifetime.and_then(|lifetime| self.record(&value, kind, lifetime, &tags));
+            let record = lifetime
+                .zip(terms.as_ref())
+                .and_then(|(lifetime, terms)| self.record(&value, terms, lifetime, &tags));
             let otherwise = if terms.is_some() { End::Delete } else { End::Empty };
             lease_lapsed = tenancy.has_lapsed() || self.marks.deaf_since().is_some();
             accepted = tenancy.release(record.map_or(otherwise, End::Write)).await;
@@ -167,13 +189,30 @@ where
         terms
     }
 
-    fn record(&self, value: &V, kind: Kind, lifetime: Lifetime, tags: &[Digest]) -> Option<Record> {
+    fn tags(&self, terms: &Terms) -> Vec<Digest> {
+        let mut tags: Vec<_> = terms.tags.iter().map(|tag| tag_digest(tag)).collect();
+        if terms.renews_basis {
+            tags.extend(&self.basis_tags);
+            tags.sort_unstable_by_key(|tag| tag.0);
+            tags.dedup();
+        }
+        tags
+    }
+
+    fn record(
+        &self,
+        value: &V,
+        terms: &Terms,
+        lifetime: Lifetime,
+        tags: &[Digest],
+    ) -> Option<Record> {
         self.engine.trusted_tier()?;
         let value = self.engine.shared.as_ref()?.1.encode(value)?;
-        let envelope = Envelope { kind, lifetime, tags: tags.into(), value: &value };
+        let envelope = Envelope { kind: terms.kind, lifetime, tags: tags.into(), value: &value };
         let bytes = envelope.seal(&self.engine.place(&self.slot, &self.marks));
         let while_hot = self.schedule.unwrap_or_default().saturating_mul(MISSED_REFRESHES);
-        Some(Record { bytes, tags: envelope.tags, keep_for: lifetime.left().max(while_hot) })
+        let keep_for = lifetime.left().saturating_add(terms.keep_as_basis).max(while_hot);
+        Some(Record { bytes, tags: envelope.tags, keep_for })
     }
 }
 
@@ -184,9 +223,10 @@ where
 {
     /// Sends a caller's request to the origin in the background, if nothing stands in the way.
     pub(super) fn refresh(self: &Arc<Self>, slot: &Slot<K>, errand: &mut impl Errand<V>) {
-        if let Some(load) = Load::leading(self, slot) {
+        if let Some(mut load) = Load::leading(self, slot) {
             let is_fresh = |entry: &Entry<V>| entry.freshness(Instant::now()) == Freshness::Fresh;
-            self.detach(load.in_background(errand.run(), is_fresh));
+            let run = load.send(errand, Purpose::Refresh);
+            self.detach(load.in_background(run, is_fresh));
         }
     }
 

@@ -71,6 +71,10 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
             tier.insert(slot.clone(), (entry.clone(), weight));
             other.remove(slot);
             self.repin(slot, Some(entry));
+            let secondary = slot.variant.filter(|_| slot.is_secondary);
+            if let Some(oldest) = secondary.and_then(|new| entry.marks.admit_variant(new)) {
+                self.remove(&Slot { variant: Some(oldest), ..slot.clone() });
+            }
             return weight <= tier.shard_capacity();
         }
         true
@@ -93,7 +97,8 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
     }
 
     pub(super) fn pinned(&self, slot: &Slot<K>) -> Option<Arc<Entry<V>>> {
-        self.pinned.read().get(slot)?.entry.clone().filter(|entry| entry.marks.are_unstruck())
+        let entry = self.pinned.read().get(slot)?.entry.clone();
+        entry.filter(|entry| entry.marks.are_unstruck() && !entry.is_only_a_basis())
     }
 
     pub(super) fn pin(&self, slot: &Slot<K>) {

@@ -20,6 +20,8 @@ use crate::store::Target;
 
 /// How many invalidations of tags a load can sleep through and still be stored.
 const RECENT_TAGS: usize = 4096;
+/// How many secondary variants of one resource the local tier holds.
+const MAX_VARIANTS: usize = 256;
 const UNSTRUCK: u64 = u64::MAX;
 
 /// The number of invalidations so far, which orders them against loads and callers.
@@ -55,6 +57,8 @@ struct Mark {
     name: Digest,
     struck_at: AtomicU64,
     registry: Weak<Registry>,
+    /// For a resource, its secondary variants from the least recently stored. Most have none.
+    variants: OnceLock<Box<Mutex<VecDeque<Digest>>>>,
 }
 
 /// What one load or entry depends on.
@@ -141,7 +145,13 @@ impl Registry {
         state.marks.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
             state.next_id += 1;
             let (struck_at, registry) = (AtomicU64::new(UNSTRUCK), Arc::downgrade(self));
-            let mark = Arc::new(Mark { id: state.next_id, name, struck_at, registry });
+            let mark = Arc::new(Mark {
+                id: state.next_id,
+                name,
+                struck_at,
+                registry,
+                variants: OnceLock::new(),
+            });
             state.marks.insert(name, Arc::downgrade(&mark));
             mark
         })
@@ -151,7 +161,13 @@ impl Registry {
 impl Mark {
     fn struck(moment: Moment) -> Arc<Self> {
         let struck_at = AtomicU64::new(moment.0);
-        Arc::new(Self { id: 0, name: Digest::default(), struck_at, registry: Weak::new() })
+        Arc::new(Self {
+            id: 0,
+            name: Digest::default(),
+            struck_at,
+            registry: Weak::new(),
+            variants: OnceLock::new(),
+        })
     }
 }
 
@@ -176,6 +192,19 @@ impl Marks {
     /// Differs for loads of one resource before and after an invalidation.
     pub(super) fn generation(&self) -> u64 {
         self.resource.id
+    }
+
+    pub(super) fn tags(&self) -> impl Iterator<Item = Digest> {
+        self.tags.iter().map(|tag| tag.name)
+    }
+
+    /// Counts a secondary variant of the resource, and names the one that must make way for it.
+    pub(super) fn admit_variant(&self, variant: Digest) -> Option<Digest> {
+        let mut variants = self.resource.variants.get_or_init(Box::default).lock();
+        variants.retain(|other| *other != variant);
+        let oldest = if variants.len() == MAX_VARIANTS { variants.pop_front() } else { None };
+        variants.push_back(variant);
+        oldest
     }
 
     pub(super) fn count(&self) -> usize {

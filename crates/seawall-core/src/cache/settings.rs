@@ -116,6 +116,6 @@ impl Settings {
             revalidate: terms.stale_while_revalidate.unwrap_or(unless_never_fresh(revalidate)),
             on_error: terms.stale_if_error.unwrap_or(unless_never_fresh(on_error)),
         };
-        (!lifetime.left().is_zero()).then_some(lifetime)
+        (!lifetime.left().is_zero() || !terms.keep_as_basis.is_zero()).then_some(lifetime)
     }
 }

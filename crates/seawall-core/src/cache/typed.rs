@@ -13,7 +13,7 @@ use crate::store::{StoreError, Target};
 use crate::{
     BoxFuture, ConfigError, Error, Rejection, SharedFailure,
     dispatch::{opaque_debug, take},
-    share::{ByKey, Capture, Errand, Fit, Front, Ran, Served, Slot, Source, Terms},
+    share::{ByKey, Capture, Errand, Fit, Front, Purpose, Ran, Served, Slot, Source, Terms},
     timeout::Deadline,
 };
 
@@ -239,7 +239,11 @@ where
         Err(Error::Rejected(why))
     }
 
-    fn run(&mut self) -> impl Future<Output = Ran<Self::Output, V>> + use<V, E, F, Fut> {
+    fn run(
+        &mut self,
+        _: Purpose,
+        _: Option<&V>,
+    ) -> impl Future<Output = Ran<Self::Output, V>> + use<V, E, F, Fut> {
         let load = take(&mut self.0);
         async move {
             let result = load().await;

@@ -12,7 +12,7 @@ use crate::{
     BoxFuture, Rejection, SharedFailure,
     counter::Counter,
     dispatch::opaque_debug,
-    share::{Capture, Errand, Fit, Flights, Front, Lead, Served, Slot, Turn, Waiting},
+    share::{Capture, Errand, Fit, Flights, Front, Lead, Purpose, Served, Slot, Turn, Waiting},
 };
 
 const GENERATIONS: usize = 1024;
@@ -115,7 +115,7 @@ where
                 return output;
             }
 
-            let ran = errand.run().await;
+            let ran = errand.run(Purpose::Answer, None).await;
             land(lead, ran.capture);
             ran.output
         })

@@ -2,7 +2,7 @@
 
 use std::{hash::Hash, sync::Arc};
 
-use super::{Capture, Failure, Route, Rules, Served, Sharing, Slot, Source, Terms};
+use super::{Capture, Failure, Purpose, Route, Rules, Served, Sharing, Slot, Source, Terms};
 use crate::{Rejection, dispatch::opaque_debug};
 
 /// Shares responses of type `V` between requests for which a closure gives the same key.
@@ -42,16 +42,24 @@ where
     V: Clone + Send + Sync + 'static,
 {
     type Memo = ();
+    type Wish = ();
 
     #[inline]
     fn route(&self, request: &Req) -> Route<K> {
         (self.key)(request).map_or(Route::Pass, |key| Route::Read(Slot::first(key)))
     }
 
-    fn remember(&self, _request: &Req) {}
+    fn wish(&self, _request: &Req) {}
+
+    fn prepare(&self, _request: &mut Req, _purpose: Purpose, _basis: Option<&V>) {}
 
     #[inline]
-    fn capture(&self, (): (), result: &mut Result<V, Err>, failure: Option<Failure>) -> Capture<V> {
+    fn capture(
+        &self,
+        (): &mut (),
+        result: &mut Result<V, Err>,
+        failure: Option<Failure>,
+    ) -> Capture<V> {
         match (result, failure) {
             (Ok(value), None) => Capture::Value(value.clone(), Some(Terms::default())),
             (Ok(value), Some(_)) => Capture::FailedWith(value.clone()),
@@ -61,7 +69,7 @@ where
     }
 
     #[inline]
-    fn replay(&self, value: &V, served: Served) -> Result<V, Rejection> {
+    fn replay(&self, (): &(), value: &V, served: Served) -> Result<V, Rejection> {
         let mut value = value.clone();
         if let (Source::Stale, Some(mark)) = (served.source, self.mark_stale) {
             mark(&mut value);

@@ -6,12 +6,14 @@
 mod by_key;
 mod errand;
 mod flight;
+mod rules;
 mod service;
 
 use std::{hash::Hash, time::Duration};
 
 pub use self::{
     by_key::ByKey,
+    rules::{Purpose, Rules},
     service::{SharingFuture, SharingService},
 };
 pub(crate) use self::{
@@ -20,7 +22,7 @@ pub(crate) use self::{
     service::Front,
 };
 use crate::{
-    BoxFuture, ConfigError, Rejection, SharedFailure,
+    BoxFuture, ConfigError, SharedFailure,
     config::Check,
     key::{Digest, Digester},
 };
@@ -43,50 +45,13 @@ pub trait Sharing: Send + Sync + 'static {
     }
 }
 
-/// Who may be given whose response.
-pub trait Rules<Req, Res, Err>: Sharing {
-    /// What is remembered of a request in order to capture its response.
-    type Memo: Send + 'static;
-
-    /// What the request has to do with shared responses.
-    fn route(&self, request: &Req) -> Route<Self::Key>;
-
-    /// Whether this request may be given this value.
-    fn fit(&self, _request: &Req, _value: &Self::Value) -> Fit {
-        Fit::Yes
-    }
-
-    /// Whether waiting for another's response is a gamble, as it is for a request with
-    /// credentials. Such a caller goes on alone where others would be refused.
-    fn waits_on_chance(&self, _request: &Req) -> bool {
-        false
-    }
-
-    /// Notes what `capture` needs of a request that is about to be sent.
-    fn remember(&self, request: &Req) -> Self::Memo;
-
-    /// Copies a result for others, leaving it whole for the caller that asked.
-    fn capture(
-        &self,
-        memo: Self::Memo,
-        result: &mut Result<Res, Err>,
-        failure: Option<Failure>,
-    ) -> Capture<Self::Value>;
-
-    /// Makes a response of a value.
-    fn replay(&self, value: &Self::Value, served: Served) -> Result<Res, Rejection>;
-
-    /// Whether this response to a [`Route::Write`] says that the resource has changed.
-    fn took_effect(&self, _response: &Res) -> bool {
-        true
-    }
-}
-
 /// What a request has to do with shared responses.
 #[derive(Debug)]
 pub enum Route<K> {
     /// It may be given one.
     Read(Slot<K>),
+    /// It may be given one, but its key is in its body: see [`Rules::read`].
+    Unread,
     /// It may outdate those of this resource.
     Write(K),
     /// Nothing.
@@ -100,18 +65,26 @@ pub struct Slot<K> {
     pub key: K,
     /// The variant, or `None` for the first.
     pub variant: Option<Digest>,
+    /// Whether requests come to it only because another slot's value does not fit them.
+    pub(crate) is_secondary: bool,
 }
 
 impl<K> Slot<K> {
     /// A request gives up on sharing after it has been sent on this many times.
     pub(crate) const MAX_HOPS: usize = 4;
 
+    /// The slot where a request starts to look.
+    pub fn new(key: K, variant: Option<Digest>) -> Self {
+        Self { key, variant, is_secondary: false }
+    }
+
     pub(crate) fn first(key: K) -> Self {
-        Self { key, variant: None }
+        Self::new(key, None)
     }
 
     /// Each step goes deeper, so that slots never point at each other in a ring.
     pub(crate) fn follow(&mut self, direction: Digest) {
+        self.is_secondary = true;
         let here = self.variant.unwrap_or_default();
         self.variant = Some(Digester::new("variant").field(here.0).field(direction.0).digest());
     }
@@ -166,6 +139,10 @@ pub struct Terms {
     pub stale_while_revalidate: Option<Duration>,
     /// How long past its TTL it may stand in for a failure.
     pub stale_if_error: Option<Duration>,
+    /// How long it is worth keeping once it may not be served, as the basis of a cheaper load.
+    pub keep_as_basis: Duration,
+    /// Whether it is the load's basis, confirmed by the origin. It then keeps that value's tags.
+    pub renews_basis: bool,
     /// The tags by which it can be invalidated.
     pub tags: Vec<String>,
 }

@@ -8,9 +8,9 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tower::Service;
+use tower::{Service, ServiceExt};
 
-use super::{Errand, Fit, Route, Rules, Served, Slot, errand::Request};
+use super::{Errand, Fit, Purpose, Route, Rules, Served, Slot, errand::Request};
 use crate::{
     BoxFuture,
     dispatch::{Dispatch, opaque_debug, take},
@@ -78,30 +78,51 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
+    fn call(&mut self, mut request: Req) -> Self::Future {
         SharingFuture(match self.rules.route(&request) {
             Route::Pass => Way::Passing(Dispatch::now(&mut self.inner, request)),
             Route::Read(mut slot) => {
                 let fit = |value: &R::Value| self.rules.fit(&request, value);
-                let replay = |value: &R::Value, served| self.rules.replay(value, served);
-                match self.front.hit(&mut slot, fit, replay) {
+                let replay = |value: &R::Value, served| {
+                    self.rules.replay(&self.rules.wish(&request), value, served)
+                };
+                let hit = match self.rules.max_age(&request) {
+                    Some(_) => None,
+                    None => self
+                        .rules
+                        .stand_in(&request)
+                        .and_then(|mut other| self.front.hit(&mut other, fit, replay))
+                        .or_else(|| self.front.hit(&mut slot, fit, replay)),
+                };
+                match hit {
                     Some(hit) => {
                         Way::Hit(Some(hit.or_else(|why| self.protocol.begin(&request).reject(why))))
                     }
                     None => {
                         let (rules, call) = (self.rules.clone(), self.protocol.begin(&request));
-                        let unsent = Some((self.inner.clone(), request));
-                        Way::Working(self.front.fetch(slot, Request { unsent, rules, call }))
+                        let errand = Request::new(self.inner.clone(), request, rules, call);
+                        Way::Working(self.front.fetch(slot, errand))
                     }
                 }
             }
+            Route::Unread => {
+                let (front, rules) = (self.front.clone(), self.rules.clone());
+                let (inner, call) = (self.inner.clone(), self.protocol.begin(&request));
+                Way::Working(Box::pin(async move {
+                    let (request, slot) = rules.read(request).await;
+                    let Some(slot) = slot else { return inner.oneshot(request).await };
+                    let fetching = front.fetch(slot, Request::new(inner, request, rules, call));
+                    fetching.await
+                }))
+            }
             Route::Write(key) => {
                 let (front, rules) = (self.front.clone(), self.rules.clone());
+                let memo = rules.prepare(&mut request, Purpose::Answer, None);
                 let write = Dispatch::now(&mut self.inner, request);
                 Way::Working(Box::pin(async move {
                     let response = write.await?;
-                    if rules.took_effect(&response) {
-                        front.outdate(key).await;
+                    for key in rules.changed(key, memo, &response) {
+                        front.clone().outdate(key).await;
                     }
                     Ok(response)
                 }))

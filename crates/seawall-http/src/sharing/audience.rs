@@ -1,13 +1,16 @@
 //! The requests that may be given one response.
 
-use http::{HeaderMap, HeaderName};
+use http::{
+    HeaderMap, HeaderName,
+    header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE},
+};
 use seawall_core::{
     key::{Digest, Digester},
     share::Fit,
 };
 use tracing::Level;
 
-use super::fields::Roles;
+use super::fields::{Roles, pieces};
 
 /// What makes the responses to some requests less fit for sharing than those to others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,13 +94,38 @@ impl Audience {
     #[inline]
     fn digest_of(&self, request: &HeaderMap, roles: &Roles) -> Digest {
         let names = self.names(request, roles);
-        if names.is_empty() { Digest::default() } else { digest_fields(request, names) }
+        match self.matching {
+            _ if names.is_empty() => Digest::default(),
+            Match::Vary => digest_normalised(request, names, roles),
+            Match::AllHeaders => digest_fields(request, names),
+        }
     }
 
     fn clues_of(&self, request: &HeaderMap, roles: &Roles) -> Vec<(HeaderName, u8)> {
         let clue = |name: &HeaderName| (name.clone(), digest_fields(request, [name]).0[0]);
         self.names(request, roles).into_iter().map(clue).collect()
     }
+}
+
+/// As [`digest_fields`], but blind to how a list is spaced and split into lines, and to case where
+/// that has no meaning (RFC 9111, section 4.1). A credential is taken as it is.
+fn digest_normalised(headers: &HeaderMap, names: Vec<&HeaderName>, roles: &Roles) -> Digest {
+    let mut digester = Digester::new("vary");
+    for name in names {
+        if headers.get_all(name).iter().any(|value| roles.is_credential(name, value)) {
+            digester.field("").field(digest_fields(headers, [name]).0);
+            continue;
+        }
+        digester.field(name).field((pieces(headers, name).count() as u64).to_le_bytes());
+        let ignores_case = name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE;
+        for piece in pieces(headers, name) {
+            match ignores_case && piece.iter().any(u8::is_ascii_uppercase) {
+                true => digester.field(piece.to_ascii_lowercase()),
+                false => digester.field(piece),
+            };
+        }
+    }
+    digester.digest()
 }
 
 /// An absent header differs from an empty one.
@@ -114,4 +142,28 @@ pub(super) fn digest_fields<'a>(
         }
     }
     digester.digest()
+}
+
+#[cfg(test)]
+mod tests {
+    use http::header::ACCEPT;
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::testing::{field, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn lists_match_just_when_their_items_do(
+            one in vec("[aA]?|\"a, ?a\"", 1..3),
+            other in vec("[aA]?|\"a, ?a\"", 1..3),
+        ) {
+            let (roles, in_one_line) = (Roles::default(), field(ACCEPT, one.join(" , ")));
+            let audience = Audience::new(false, Match::Vary, [ACCEPT].into(), &in_one_line, &roles);
+            let in_lines = other.iter().map(|item| (ACCEPT, item.parse().unwrap())).collect();
+            prop_assert_eq!(audience.fit(&in_lines, &roles) == Fit::Yes, one == other);
+        }
+    }
 }

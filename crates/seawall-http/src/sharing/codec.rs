@@ -86,7 +86,8 @@ fn read_snapshot(reader: &mut Reader<'_>) -> Option<Snapshot> {
     let headers = read_fields(reader)?;
     let data = Bytes::copy_from_slice(reader.bytes()?);
     let trailers = Some(read_fields(reader)?).filter(|trailers| !trailers.is_empty());
-    Some(Snapshot { status, version, headers, body: Buffered::new(data, trailers), failure: None })
+    let failure = status.is_server_error().then_some(None);
+    Some(Snapshot { status, version, headers, body: Buffered::new(data, trailers), failure })
 }
 
 fn write_fields(writer: &mut Writer, fields: &HeaderMap) {

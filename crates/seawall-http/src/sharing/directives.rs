@@ -117,7 +117,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{field, seeded};
 
     fn parse(lines: &[&str]) -> Directives {
         Directives::parse(
@@ -162,6 +162,23 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn a_targeted_ban_survives_anything_before_it(junk in "[ -~]{0,60}") {
+            let name = HeaderName::from_static("cdn-cache-control");
+            let mut headers = field(name.clone(), junk);
+            headers.append(&name, HeaderValue::from_static("no-store"));
+            prop_assert!(Directives::targeted(&headers, &name).unwrap().bans_sharing());
+        }
+
+        #[test]
+        fn a_targeted_time_is_a_whole_number_or_else_zero(time in -99..99i64, fraction in "(\\.5)?") {
+            let name = HeaderName::from_static("cdn-cache-control");
+            let headers = field(name.clone(), format!("other=(a b), max-age={time}{fraction}"));
+            let expected = if fraction.is_empty() { time.max(0) as u64 } else { 0 };
+            let found = Directives::targeted(&headers, &name).unwrap();
+            prop_assert_eq!(found.max_age, Some(Duration::from_secs(expected)));
+        }
 
         #[test]
         fn a_ban_on_one_line_survives_anything_on_another(junk in "[ -~]{0,60}") {

@@ -7,8 +7,8 @@ use http::{HeaderName, Request, Response};
 use seawall_core::{ConfigError, cache::HotKey, store::StoreError};
 use tower::{BoxError, Service};
 
-use super::{HttpCache, HttpRules, fields::Role, rules::Partition};
-use crate::{Body, Http, Lift, RequestBody, key::header_name};
+use super::{HttpCache, HttpRules, fields::Role, identity::Partition};
+use crate::{Body, Http, Lift, RequestBody, key::header_name, layer::method_paths};
 
 /// Adds the sharing rules' settings to the builders of [`HttpCache`] and
 /// [`HttpCoalesce`](super::HttpCoalesce).
@@ -62,7 +62,24 @@ pub trait SharingExt: AsMut<HttpRules> + Sized {
         })
     }
 
-    /// The largest body that is shared. A larger one streams through to its own caller.
+    /// Lets a caller's `no-cache` or `max-age` send it to the origin although a response is stored.
+    /// Any caller can then keep the origin busy, so use this only where callers are trusted.
+    fn obey_request_cache_control(mut self) -> Self {
+        self.as_mut().obeys_requests = true;
+        self
+    }
+
+    /// Names the unary gRPC methods whose replies are shared, as `/package.Service/Method`. They
+    /// must change nothing.
+    ///
+    /// A tonic `Channel` adds its address after the layers round it have run. Give each channel a
+    /// cache of its own, or make each client `with_origin`.
+    fn unary_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.as_mut().unary_methods.extend(method_paths(methods));
+        self
+    }
+
+    /// The largest body or gRPC request that is shared. A larger one streams through to its own caller.
     fn max_body_size(mut self, bytes: usize) -> Self {
         self.as_mut().max_body_size = bytes;
         self
@@ -108,7 +125,7 @@ pub trait HttpCacheExt {
         R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static;
 
     /// Invalidates a request's URL, and stores a response as if the origin had given it. The
-    /// sharing rules apply as ever.
+    /// sharing rules apply as ever. It does nothing for a gRPC call.
     fn set<B, R>(
         &self,
         request: Request<B>,
@@ -135,12 +152,16 @@ impl HttpCacheExt for HttpCache {
         self.keep_warm_under(Http::default(), Lift(origin), every, request)
     }
 
-    async fn set<B, R>(&self, request: Request<B>, response: Response<R>) -> Result<(), StoreError>
+    async fn set<B, R>(
+        &self,
+        mut request: Request<B>,
+        response: Response<R>,
+    ) -> Result<(), StoreError>
     where
         B: RequestBody,
         R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let storing = self.set_under::<_, _, BoxError>(&request, response.map(Body::new));
+        let storing = self.set_under::<_, _, BoxError>(&mut request, response.map(Body::new));
         storing.await
     }
 }

@@ -133,6 +133,14 @@ pub(super) fn list<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pieces(headers, name).filter(|item| !item.is_empty())
+}
+
+/// As [`list`], with the empty items too.
+pub(super) fn pieces<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     headers.get_all(name).into_iter().flat_map(|line| {
         let (mut quoted, mut escaped) = (false, false);
         let is_separator = move |byte: &u8| {
@@ -144,7 +152,7 @@ pub(super) fn list<'a>(
             }
             *byte == b',' && !quoted
         };
-        line.as_bytes().split(is_separator).map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+        line.as_bytes().split(is_separator).map(<[u8]>::trim_ascii)
     })
 }
 

@@ -4,10 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use http::{
     HeaderMap, HeaderName, StatusCode,
-    header::{CACHE_CONTROL, DATE, EXPIRES, LAST_MODIFIED, PRAGMA},
+    header::{AGE, CACHE_CONTROL, DATE, EXPIRES, LAST_MODIFIED, PRAGMA},
 };
 
-use super::{directives::Directives, fields::list};
+use super::{
+    directives::{Directives, seconds},
+    fields::list,
+};
 
 /// A guessed lifetime is the time since the last change, divided by this.
 const HEURISTIC_DIVISOR: u32 = 10;
@@ -42,6 +45,18 @@ impl Sources {
     }
 }
 
+/// The first `Age`. One that cannot be read is ignored (RFC 9111, section 5.1).
+pub(super) fn stated_age(headers: &HeaderMap) -> Duration {
+    list(headers, &AGE).next().and_then(seconds).unwrap_or_default()
+}
+
+/// The age of a response that has just come after this delay (RFC 9111, section 4.2.3).
+pub(super) fn corrected_age(headers: &HeaderMap, delay: Duration) -> Duration {
+    let apparent = made(headers).elapsed().unwrap_or_default();
+    // `Date` has no finer unit, so a fraction would be mostly its rounding.
+    Duration::from_secs(apparent.max(stated_age(headers).saturating_add(delay)).as_secs())
+}
+
 fn directed(directives: &Directives) -> Option<Duration> {
     directives.no_cache.then_some(Duration::ZERO).or(directives.s_maxage).or(directives.max_age)
 }
@@ -60,7 +75,7 @@ fn until_expiry(headers: &HeaderMap) -> Option<Duration> {
 
 fn guessed(headers: &HeaderMap) -> Option<Duration> {
     let unchanged = made(headers).duration_since(date(headers, &LAST_MODIFIED)?).ok()?;
-    Some((unchanged / HEURISTIC_DIVISOR).min(MAX_HEURISTIC))
+    Some((unchanged / HEURISTIC_DIVISOR).min(MAX_HEURISTIC)).filter(|guess| !guess.is_zero())
 }
 
 /// RFC 9110, section 15.1.
@@ -90,4 +105,48 @@ fn parse_date(text: &str) -> Option<SystemTime> {
         let text: String = text.chars().map(recase).collect();
         httpdate::parse_http_date(&text.replace("Gmt", "GMT")).ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{field, seeded};
+
+    #[test]
+    fn the_three_formats_of_a_date_read_alike() {
+        let expected = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(784_111_777));
+        for text in [
+            "Sun, 06 Nov 1994 08:49:37 GMT",
+            "SUNDAY, 06-nov-94 08:49:37 gmt",
+            "Sun Nov  6 08:49:37 1994",
+        ] {
+            assert_eq!(parse_date(text), expected, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_date_is_read_in_any_case(seconds in 0..1u64 << 37) {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+            let text = httpdate::fmt_http_date(time);
+            prop_assert_eq!(parse_date(&text.to_lowercase()), Some(time));
+            prop_assert_eq!(parse_date(&text.to_uppercase()), Some(time));
+        }
+
+        #[test]
+        fn an_expiry_that_is_no_date_has_passed(junk in "(Sun, 06 Nov )?[ -~é]{0,20}") {
+            let (_, lifetime) = Sources::default().read(StatusCode::OK, &field(EXPIRES, junk));
+            prop_assert_eq!(lifetime, Some(Duration::ZERO));
+        }
+
+        #[test]
+        fn only_the_first_age_counts_and_only_if_it_is_a_number(age in 0..1u64 << 31, junk in "[ -~]{0,20}") {
+            prop_assert_eq!(stated_age(&field(AGE, format!("{age},{junk}"))).as_secs(), age);
+            prop_assert_eq!(stated_age(&field(AGE, format!("{age};{junk}"))), Duration::ZERO);
+        }
+    }
 }

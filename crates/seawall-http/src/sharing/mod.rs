@@ -1,16 +1,26 @@
 //! Who may be given whose HTTP response. One set of rules serves the cache and the coalescer.
 
 mod audience;
+mod capture;
 mod codec;
 mod directives;
 mod ext;
 mod fields;
+mod forward;
 mod freshness;
+mod identity;
+mod location;
+mod range;
 mod relay;
 mod resource;
 mod rules;
 mod stored;
+#[cfg(test)]
+mod tests;
+mod unary;
+mod validators;
 mod verdict;
+mod wish;
 
 use seawall_core::{cache::CacheLayer, coalesce::Coalesce};
 

@@ -36,6 +36,7 @@ pub(super) struct Limits {
     pub(super) length: Option<u64>,
 }
 
+#[derive(Debug)]
 pub(super) enum Read {
     Whole(Buffered),
     PastLimits,

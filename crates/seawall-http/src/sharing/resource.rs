@@ -1,6 +1,6 @@
 //! The key of a URL.
 
-use http::{Request, Uri, header::HOST};
+use http::{HeaderMap, Request, Uri, header::HOST};
 use seawall_core::key::{Digest, Digester};
 
 /// An authority, path and query. The scheme, the method and the user are variants of it.
@@ -10,12 +10,17 @@ pub struct Resource(pub(super) Digest);
 impl Resource {
     pub(super) fn of_request<B>(request: &Request<B>) -> Self {
         let uri = original_uri(request);
+        Self::beside(uri, request.headers(), uri)
+    }
+
+    /// The path and query of `other`, on the host of the request with this URI and these headers.
+    pub(super) fn beside(uri: &Uri, headers: &HeaderMap, other: &Uri) -> Self {
         let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
         // A service may go by either, so where the two disagree both count.
-        let hosts = request.headers().get_all(HOST).into_iter().map(|host| host.as_bytes());
+        let hosts = headers.get_all(HOST).into_iter().map(|host| host.as_bytes());
         let hosts =
             hosts.filter(|host| !authority.is_some_and(|same| same.eq_ignore_ascii_case(host)));
-        Self::new(uri, authority.into_iter().chain(hosts))
+        Self::new(other, authority.into_iter().chain(hosts))
     }
 
     /// `None` unless the URL has a host.

@@ -1,35 +1,33 @@
-use std::{fmt, hash::Hasher, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    Extensions, HeaderMap, HeaderName, Method, Request, Response, Uri,
-    header::{ACCEPT, CONTENT_LENGTH, UPGRADE},
-    uri::Authority,
+    Method, Request, Response, Uri,
+    header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
 };
 use seawall_core::{
     ConfigError, Rejection,
     cache::{CacheRules, Codec, Named},
     config::{BadSetting, Check},
-    key::{Digest, Digester},
-    share::{Capture, Failure, Fit, Kind, Route, Rules, Served, Sharing, Slot, Terms},
+    share::{Capture, Failure, Fit, Purpose, Route, Rules, Served, Sharing, Slot},
 };
 use tower::BoxError;
 
 use super::{
-    audience::{Audience, Class, Match, digest_fields},
     codec::HttpCodec,
     directives::Directives,
-    fields::{Role, Roles, list},
-    freshness::Sources,
-    relay::{self, Limits, Read},
-    resource::{Resource, original_uri, target},
-    stored::{Content, Snapshot, Stored},
-    verdict::{Permission, Verdict, names_event_stream},
+    fields::{Roles, list},
+    forward::Memo,
+    freshness::{Sources, has_old_no_cache},
+    identity::Partition,
+    location,
+    resource::{Resource, original_uri},
+    stored::{Content, Stored},
+    unary,
+    verdict::names_event_stream,
+    wish::Wish,
 };
 use crate::{Body, FallbackUsed, RequestBody, grpc};
-
-/// A body of known length is sure to end, so it is given longer than one that may be a stream.
-const KNOWN_LENGTH_WAIT: Duration = Duration::from_secs(20);
 
 /// The sharing rules of [`HttpCache`](super::HttpCache) and [`HttpCoalesce`](super::HttpCoalesce).
 #[derive(Clone)]
@@ -37,27 +35,11 @@ pub struct HttpRules {
     pub(super) roles: Roles,
     pub(super) partition: Option<Partition>,
     pub(super) freshness: Sources,
+    pub(super) obeys_requests: bool,
+    pub(super) unary_methods: HashSet<String>,
     pub(super) max_body_size: usize,
     pub(super) max_body_wait: Duration,
     pub(super) fault: Option<BadSetting>,
-}
-
-/// How to tell whose request it is.
-#[derive(Clone)]
-pub(super) enum Partition {
-    Header(HeaderName),
-    Extension(Arc<WriteUser>),
-}
-
-type WriteUser = dyn Fn(&Extensions, &mut dyn Hasher) -> Option<()> + Send + Sync;
-
-/// What is remembered of a request until its response comes.
-#[derive(Debug)]
-pub struct Memo {
-    headers: HeaderMap,
-    class: Class,
-    is_head: bool,
-    target: String,
 }
 
 impl Default for HttpRules {
@@ -66,6 +48,8 @@ impl Default for HttpRules {
             roles: Roles::default(),
             partition: None,
             freshness: Sources::default(),
+            obeys_requests: false,
+            unary_methods: HashSet::new(),
             max_body_size: 1 << 20,
             max_body_wait: Duration::from_secs(1),
             fault: None,
@@ -76,71 +60,6 @@ impl Default for HttpRules {
 impl fmt::Debug for HttpRules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpRules").finish_non_exhaustive()
-    }
-}
-
-impl HttpRules {
-    fn user<B>(&self, request: &Request<B>) -> Option<Digest> {
-        let headers = request.headers();
-        match self.partition.as_ref()? {
-            Partition::Extension(write) => {
-                let mut digester = Digester::new("user");
-                write(request.extensions(), &mut digester).map(|()| digester.digest())
-            }
-            // The header may name a whole tenant, so any other credentials still keep users apart.
-            Partition::Header(name) => headers.contains_key(name).then(|| {
-                let credentials =
-                    headers.iter().filter(|(name, value)| self.roles.is_credential(name, value));
-                let mut names: Vec<_> = credentials.map(|(name, _)| name).chain([name]).collect();
-                names.sort_unstable_by_key(|name| name.as_str());
-                names.dedup();
-                digest_fields(headers, names)
-            }),
-        }
-    }
-
-    /// Within a user's own partition, credentials give nothing away.
-    fn has_credentials<B>(&self, request: &Request<B>) -> bool {
-        let in_url =
-            request.uri().authority().is_some_and(|authority| authority.as_str().contains('@'));
-        let in_headers =
-            || request.headers().iter().any(|(name, value)| self.roles.is_credential(name, value));
-        in_url || (in_headers() && self.user(request).is_none())
-    }
-
-    fn class<B>(&self, request: &Request<B>) -> Class {
-        let is_condition = |name| self.roles.get(name) == Some(Role::Condition);
-        Class {
-            has_credentials: self.has_credentials(request),
-            is_conditional: request.headers().keys().any(is_condition),
-        }
-    }
-
-    fn variant<B>(&self, request: &Request<B>) -> Option<Digest> {
-        let (uri, method, user) = (request.uri(), request.method(), self.user(request));
-        let scheme = uri.scheme_str().unwrap_or("http");
-        // A proxy may send one incoming request, extensions and all, to several places.
-        let is_rewritten = uri != original_uri(request);
-        (method != Method::GET || scheme != "http" || user.is_some() || is_rewritten).then(|| {
-            let mut digester = Digester::new("request");
-            digester.field(method.as_str()).field(scheme).field(user.unwrap_or_default().0);
-            if is_rewritten {
-                digester.field(uri.authority().map_or("", Authority::as_str)).field(target(uri));
-            }
-            digester.digest()
-        })
-    }
-
-    fn limits<B: http_body::Body>(&self, memo: &Memo, response: &Response<B>) -> Limits {
-        let length = response
-            .headers()
-            .get(CONTENT_LENGTH)
-            .filter(|_| !memo.is_head && response.status() != 204);
-        let length = length.and_then(|length| length.to_str().ok()?.trim().parse().ok());
-        let is_known = length.or(response.body().size_hint().exact()).is_some();
-        let time =
-            if is_known { self.max_body_wait.max(KNOWN_LENGTH_WAIT) } else { self.max_body_wait };
-        Limits { size: self.max_body_size, time, length }
     }
 }
 
@@ -176,21 +95,41 @@ where
     R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Memo = Memo;
+    type Wish = Wish;
 
     #[inline]
     fn route(&self, request: &Request<B>) -> Route<Resource> {
         let (method, headers, body) = (request.method(), request.headers(), request.body());
-        if !method.is_safe() && method != Method::CONNECT && !grpc::is_call(request) {
+        if grpc::is_call(request) {
+            let is_listed = self.unary_methods.contains(original_uri(request).path());
+            return if is_listed { Route::Unread } else { Route::Pass };
+        }
+        if !method.is_safe() && method != Method::CONNECT {
             return Route::Write(Resource::of_request(request));
         }
         let is_shareable = (method == Method::GET || method == Method::HEAD)
             && (body.is_end_stream() || body.size_hint().upper() == Some(0))
             && !headers.contains_key(UPGRADE)
+            // Only the origin may judge these (RFC 9111, section 4.3.2).
+            && !headers.contains_key(IF_MATCH)
+            && !headers.contains_key(IF_UNMODIFIED_SINCE)
             && !list(headers, &ACCEPT).any(names_event_stream);
         if !is_shareable {
             return Route::Pass;
         }
-        Route::Read(Slot { key: Resource::of_request(request), variant: self.variant(request) })
+        Route::Read(Slot::new(Resource::of_request(request), self.variant(request, method)))
+    }
+
+    async fn read(&self, request: Request<B>) -> (Request<B>, Option<Slot<Resource>>) {
+        let (request, key) = unary::read_key(request, self.max_body_size, self.max_body_wait).await;
+        let slot = key.map(|key| Slot::new(key, self.variant(&request, request.method())));
+        (request, slot)
+    }
+
+    #[inline]
+    fn stand_in(&self, request: &Request<B>) -> Option<Slot<Resource>> {
+        (request.method() == Method::HEAD)
+            .then(|| Slot::new(Resource::of_request(request), self.variant(request, &Method::GET)))
     }
 
     #[inline]
@@ -210,80 +149,75 @@ where
         self.has_credentials(request)
     }
 
-    fn remember(&self, request: &Request<B>) -> Memo {
-        Memo {
-            headers: request.headers().clone(),
-            class: self.class(request),
-            is_head: request.method() == Method::HEAD,
-            target: target(original_uri(request)).into(),
+    #[inline]
+    fn max_age(&self, request: &Request<B>) -> Option<Duration> {
+        let headers = self.obeys_requests.then(|| request.headers())?;
+        let directives = Directives::parse(headers);
+        let wants_none = directives.no_cache || has_old_no_cache(headers);
+        wants_none.then_some(Duration::ZERO).or(directives.max_age)
+    }
+
+    #[inline]
+    fn wish(&self, request: &Request<B>) -> Wish {
+        Wish::of(request)
+    }
+
+    fn prepare(&self, request: &mut Request<B>, purpose: Purpose, basis: Option<&Stored>) -> Memo {
+        let class = self.class(request);
+        Memo::prepare(request, class, purpose, basis.and_then(Stored::snapshot))
+    }
+
+    async fn complete(&self, memo: &mut Memo, response: &mut Response<Body<R>>) {
+        if memo.is_grpc {
+            let limits = self.limits(memo, response);
+            memo.reply = unary::read_reply(response, limits).await;
+        } else {
+            memo.restore(response);
         }
     }
 
     fn capture(
         &self,
-        memo: Memo,
+        memo: &mut Memo,
         result: &mut Result<Response<Body<R>>, Err>,
         failure: Option<Failure>,
     ) -> Capture<Stored> {
-        let (class, failed) = (memo.class, failure.is_some());
-        let audience = |is_public, matching, vary| {
-            Audience::new(is_public, matching, vary, &memo.headers, &self.roles)
-        };
-        let response = match (result, failure) {
-            (Ok(response), _) => response,
-            (Err(_), Some(Failure::Error(failure))) if !class.has_credentials => {
-                let audience = audience(false, Match::AllHeaders, Box::default());
-                return Capture::FailedWith(Stored(Content::Error(audience, failure)));
-            }
-            (Err(_), _) => return unshareable(class, true, None),
-        };
-        let Permission { is_public, matching, vary, mut terms } =
-            match Verdict::of(response, class, &self.freshness) {
-                Verdict::Share(permission) => permission,
-                Verdict::NotThisOne => return unshareable(class, failed, None),
-                Verdict::Never => return unshareable(class, failed, Some(Kind::Unshareable)),
-            };
-
-        let audience = audience(is_public, matching, vary);
-        let (head, limits) = (Snapshot::of_head(response, failed), self.limits(&memo, response));
-        terms.tags.push(memo.target);
-        let terms = (!Directives::parse(&memo.headers).no_store).then_some(terms);
-        let with_body = move |read| match read {
-            Read::PastLimits => unshareable(class, failed, Some(Kind::Unshareable)),
-            Read::Abandoned => Capture::Nothing,
-            Read::Broken(failure) => Capture::FailedWith(Stored(Content::Error(audience, failure))),
-            Read::Whole(body) => {
-                let stored = Stored(Content::Response(audience, Snapshot { body, ..head }));
-                if failed { Capture::FailedWith(stored) } else { Capture::Value(stored, terms) }
-            }
-        };
-        match relay::read(response.body_mut(), limits) {
-            Ok(read) => with_body(read),
-            Err(reading) => Capture::Later(Box::pin(async move { with_body(reading.await) })),
+        match result {
+            Ok(response) => self.capture_response(memo, response, failure.is_some()),
+            Err(_) => self.capture_error(memo, failure),
         }
     }
 
+    fn finish(&self, memo: Memo, response: &mut Response<Body<R>>) {
+        memo.finish(response);
+    }
+
     #[inline]
-    fn replay(&self, value: &Stored, served: Served) -> Result<Response<Body<R>>, Rejection> {
+    fn replay(
+        &self,
+        wish: &Wish,
+        value: &Stored,
+        served: Served,
+    ) -> Result<Response<Body<R>>, Rejection> {
         match &value.0 {
-            Content::Response(_, snapshot) => Ok(snapshot.replay(served)),
+            Content::Response(_, snapshot) => {
+                let mut response = snapshot.replay(served);
+                wish.grant(&mut response, Some(&snapshot.body));
+                Ok(response)
+            }
             Content::Error(_, failure) => Err(Rejection::SharedCallFailed(failure.clone())),
             // It fits no request, so it is never replayed.
             Content::Unshareable(_) => Err(Rejection::Overloaded),
         }
     }
 
-    fn took_effect(&self, response: &Response<Body<R>>) -> bool {
-        (response.status().is_success() || response.status().is_redirection())
-            && response.extensions().get::<FallbackUsed>().is_none()
+    fn changed(&self, key: Resource, memo: Memo, response: &Response<Body<R>>) -> Vec<Resource> {
+        let took_effect = (response.status().is_success() || response.status().is_redirection())
+            && response.extensions().get::<FallbackUsed>().is_none();
+        if !took_effect {
+            return Vec::new();
+        }
+        let named = location::named_in(response.headers(), &memo.uri, &memo.headers);
+        [key].into_iter().chain(named.into_iter().filter(|other| *other != key)).collect()
     }
-}
-
-/// Sends the waiters on in parallel. With a `kind`, later callers do not wait either.
-fn unshareable(class: Class, failed: bool, kind: Option<Kind>) -> Capture<Stored> {
-    let marker = Stored(Content::Unshareable(class));
-    if failed {
-        return Capture::FailedWith(marker);
-    }
-    Capture::Value(marker, kind.map(|kind| Terms { kind, ..Terms::default() }))
 }

@@ -1,6 +1,11 @@
 //! What a leader's call leaves for others.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version, header::AGE};
+use std::time::SystemTime;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version,
+    header::{AGE, DATE},
+};
 use seawall_core::{
     Rejection, SharedFailure,
     share::{Served, Source},
@@ -12,7 +17,7 @@ use super::{
 };
 use crate::{Body, Buffered, call::CopiedFailure};
 
-const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub(super) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 /// A header's place in its map, and the allocation of its value.
 const FIELD_SIZE: usize = 160;
 
@@ -28,7 +33,7 @@ pub(super) enum Content {
     Unshareable(Class),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Snapshot {
     pub(super) status: StatusCode,
     pub(super) version: Version,
@@ -41,10 +46,16 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// Everything but the body. Extensions are left behind: any may be one caller's own.
     pub(super) fn of_head<B>(response: &Response<B>, failed: bool) -> Self {
+        let mut headers = for_others(response.headers());
+        // Otherwise the server would date each copy anew.
+        if !headers.contains_key(DATE) {
+            let now = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()));
+            headers.extend(now.map(|now| (DATE, now)));
+        }
         Self {
             status: response.status(),
             version: response.version(),
-            headers: for_others(response.headers()),
+            headers,
             body: Buffered::default(),
             failure: failed.then(|| response.extensions().get().cloned()),
         }
@@ -77,6 +88,13 @@ impl Snapshot {
 }
 
 impl Stored {
+    pub(super) fn snapshot(&self) -> Option<&Snapshot> {
+        match &self.0 {
+            Content::Response(_, snapshot) => Some(snapshot),
+            Content::Error(..) | Content::Unshareable(_) => None,
+        }
+    }
+
     pub(super) fn heap_size(&self) -> usize {
         let Content::Response(audience, Snapshot { headers, body, .. }) = &self.0 else { return 0 };
         let fields =

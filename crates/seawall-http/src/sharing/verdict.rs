@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, Response, StatusCode,
-    header::{AGE, CONTENT_TYPE, SET_COOKIE, VARY},
+    header::{CONTENT_TYPE, SET_COOKIE, VARY},
 };
 use seawall_core::{
     Rejection,
@@ -13,9 +13,9 @@ use seawall_core::{
 
 use super::{
     audience::{Class, Match},
-    directives::{Directives, seconds},
+    directives::Directives,
     fields::list,
-    freshness::Sources,
+    freshness::{Sources, corrected_age, stated_age},
 };
 use crate::FallbackUsed;
 
@@ -51,7 +51,13 @@ pub(super) struct Permission {
 }
 
 impl Verdict {
-    pub(super) fn of<B>(response: &Response<B>, class: Class, sources: &Sources) -> Self {
+    /// `delay` is how long the response took to come.
+    pub(super) fn of<B>(
+        response: &Response<B>,
+        class: Class,
+        sources: &Sources,
+        delay: Duration,
+    ) -> Self {
         let (status, headers) = (response.status(), response.headers());
         // A rejection says `no-store` to other caches. Its waiters would only meet the same.
         let is_rejection = response.extensions().get::<Rejection>().is_some();
@@ -70,28 +76,35 @@ impl Verdict {
             return Self::NotThisOne;
         }
         let is_public = directives.public || directives.s_maxage.is_some();
-        let forbidden = directives.private
-            || directives.no_store
-            || headers.contains_key(SET_COOKIE)
+        let forbidden = is_banned(&directives, headers)
+            || (directives.must_understand && status.canonical_reason().is_none())
             || is_event_stream(headers)
             || (class.has_credentials && !is_public);
         let Some(vary) = vary(headers).filter(|_| !forbidden) else { return Self::Never };
 
         let default_applies = is_not_found || matches!(status.as_u16(), 200 | 203 | 204);
-        let never_stale =
-            directives.must_revalidate || directives.no_cache || directives.s_maxage.is_some();
+        let never_stale = status.is_server_error()
+            || directives.must_revalidate
+            || directives.no_cache
+            || directives.s_maxage.is_some();
         let stale = |window| if never_stale { Some(Duration::ZERO) } else { window };
         let terms = Terms {
             kind: if is_not_found { Kind::NotFound } else { Kind::Found },
             ttl: if default_applies { ttl } else { ttl.or(Some(Duration::ZERO)) },
-            age: list(headers, &AGE).next().and_then(seconds).unwrap_or_default(),
+            // The user's TTL runs from now, whatever the origin's clock says.
+            age: if ttl.is_some() { corrected_age(headers, delay) } else { stated_age(headers) },
             stale_while_revalidate: stale(directives.stale_while_revalidate),
             stale_if_error: stale(directives.stale_if_error),
             tags: tags(response),
+            ..Terms::default()
         };
         let matching = if declares_freshness { Match::Vary } else { Match::AllHeaders };
         Self::Share(Permission { is_public, matching, vary, terms })
     }
+}
+
+pub(super) fn is_banned(directives: &Directives, fields: &HeaderMap) -> bool {
+    directives.bans_sharing() || fields.contains_key(SET_COOKIE)
 }
 
 /// These answer one request's range, condition, credentials or rate, whatever their headers say.

@@ -1,0 +1,65 @@
+//! The other URLs that the response to a write says have changed (RFC 9111, section 4.4).
+
+use http::{
+    HeaderMap, Uri,
+    header::{CONTENT_LOCATION, HOST, LOCATION},
+};
+use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
+
+use super::resource::Resource;
+
+/// Stands for the request's own host while a relative reference is resolved.
+const OWN_HOST: &str = "http://own.invalid";
+
+pub(super) fn named_in(response: &HeaderMap, uri: &Uri, request: &HeaderMap) -> Vec<Resource> {
+    let host = uri.authority().map(|authority| authority.as_str());
+    let host = host.or_else(|| request.get(HOST)?.to_str().ok());
+    [LOCATION, CONTENT_LOCATION]
+        .into_iter()
+        .filter_map(move |name| {
+            let url = resolve(response.get(name)?.to_str().ok()?, host, uri.path())?;
+            Some(Resource::beside(uri, request, &url))
+        })
+        .collect()
+}
+
+/// `None` for a URL on another host or port, or one site could empty the cache of another.
+///
+/// Either scheme counts: behind a proxy that ends TLS, a server does not know its own.
+fn resolve(reference: &str, host: Option<&str>, path: &str) -> Option<Uri> {
+    let reference = UriReferenceStr::new(reference).ok()?;
+    let is_web =
+        |scheme: &str| ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme));
+    let is_here = match reference.authority_str() {
+        Some(other) => {
+            host?.eq_ignore_ascii_case(other) && reference.scheme_str().is_none_or(is_web)
+        }
+        None => reference.scheme_str().is_none(),
+    };
+    let base = format!("{OWN_HOST}{path}");
+    let base = UriAbsoluteStr::new(&base).ok().filter(|_| is_here)?;
+    reference.resolve_against(base).to_string().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_reference_leads_to_another_host(
+            reference in "(https?:)?/{0,3}(shop.test|other.test)?[./@:?#%a-b0-9]{0,12}",
+            path in "/[ -~]{0,8}",
+        ) {
+            if let Some(url) = resolve(&reference, Some("shop.test"), &path) {
+                let host = url.authority().unwrap().as_str();
+                prop_assert!(host == "shop.test" || OWN_HOST.ends_with(host), "{url}");
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Every parser, against input that is arbitrary or built to be slow.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri};
+use proptest::{collection::vec, prelude::*};
+use seawall_core::cache::Codec;
+use tokio::time::Instant;
+
+use super::{
+    audience::{Audience, Class, Match},
+    codec::HttpCodec,
+    fields::{Roles, for_others},
+    freshness::{Sources, corrected_age},
+    location,
+    range::Selection,
+    validators,
+    verdict::Verdict,
+};
+use crate::testing::seeded;
+
+const PARSED: [&str; 16] = [
+    "age",
+    "cache-control",
+    "cache-tag",
+    "cdn-cache-control",
+    "connection",
+    "content-type",
+    "date",
+    "etag",
+    "expires",
+    "if-modified-since",
+    "if-none-match",
+    "if-range",
+    "last-modified",
+    "location",
+    "range",
+    "vary",
+];
+
+/// Reads headers as those of a request and of a response.
+fn parse(headers: &HeaderMap) {
+    let targeted = Some(HeaderName::from_static("cdn-cache-control"));
+    let mut response = Response::new(());
+    response.headers_mut().clone_from(headers);
+    let class = Class { has_credentials: false, is_conditional: false };
+    Verdict::of(&response, class, &Sources { heuristic: true, targeted }, Duration::ZERO);
+    corrected_age(headers, Duration::MAX);
+    for_others(headers);
+    let names = headers.keys().cloned().collect();
+    Audience::new(false, Match::Vary, names, headers, &Roles::default());
+    validators::caller_has(headers, headers);
+    validators::range_applies(headers, headers);
+    Selection::of(headers, 10);
+    location::named_in(headers, &Uri::from_static("http://shop.test/a/b"), headers);
+}
+
+/// The least of a few runs, for a busy machine only adds time.
+fn time_to_parse(name: &'static str, piece: &str, length: usize) -> Duration {
+    let value = piece.repeat(length / piece.len()).parse().unwrap();
+    let headers = HeaderMap::from_iter([(HeaderName::from_static(name), value)]);
+    let run = |_| {
+        let start = Instant::now();
+        parse(&headers);
+        start.elapsed()
+    };
+    (0..3).map(run).min().unwrap()
+}
+
+#[test]
+fn time_is_linear_in_the_size_of_a_header() {
+    const GROWTH: u32 = 32;
+    const SLACK: Duration = Duration::from_millis(50);
+    for name in PARSED {
+        for piece in [",", "a,", "9", "\"", "\"\\", "a=\"b\";", "a/", "../", "a/../", "a/a/../"] {
+            let short = time_to_parse(name, piece, 1000);
+            let long = time_to_parse(name, piece, 1000 * GROWTH as usize);
+            assert!(long < short * GROWTH * 4 + SLACK, "{name}: {piece}: {short:?}, {long:?}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_header_makes_a_parser_panic(
+        lines in vec((0..PARSED.len(), "(bytes=|max-age=|W/|Sun, |/)?([-,;=\"\\\\ 09a./é]|[ -~]){0,30}"), 0..12),
+    ) {
+        let line = |(name, value): (usize, String)| {
+            (HeaderName::from_static(PARSED[name]), HeaderValue::from_bytes(value.as_bytes()).unwrap())
+        };
+        parse(&lines.into_iter().map(line).collect());
+    }
+
+    #[test]
+    fn junk_is_no_record(junk in vec(prop_oneof![Just(0), any::<u8>()], 0..80)) {
+        let record = [&13u64.to_be_bytes()[..], b"http-response", &junk].concat();
+        prop_assert_eq!(HttpCodec.decode(&record), None);
+    }
+}

@@ -1,0 +1,113 @@
+//! `ETag` and `Last-Modified`: asking whether a response still holds, and answering that question.
+
+use std::time::Duration;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, StatusCode,
+    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED},
+};
+
+use super::{fields::list, freshness::date, stored::Snapshot};
+
+/// These describe the stored bytes, so a 304 cannot change them (RFC 9111, section 3.2).
+const TIED_TO_THE_BODY: [&str; 6] = [
+    "content-digest",
+    "content-encoding",
+    "content-length",
+    "content-md5",
+    "content-range",
+    "etag",
+];
+
+pub(super) fn can_be_revalidated(stored: &Snapshot) -> bool {
+    matches!(stored.status, StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION)
+        && (stored.headers.contains_key(ETAG) || stored.headers.contains_key(LAST_MODIFIED))
+}
+
+/// Makes a request conditional on the stored response having changed.
+pub(super) fn ask(stored: &Snapshot, request: &mut HeaderMap) {
+    for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
+        request.extend(stored.headers.get(validator).map(|value| (condition, value.clone())));
+    }
+}
+
+pub(super) fn name_one_version(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
+    entity_tag(stored).zip(entity_tag(not_modified)).is_none_or(|(old, new)| match_weakly(old, new))
+}
+
+/// The stored headers, brought up to date by those of a 304.
+pub(super) fn updated(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap {
+    let may_change = |name: &HeaderName| !TIED_TO_THE_BODY.contains(&name.as_str());
+    // The old age and date would make the renewed response as old as it was.
+    let is_outdated = |name: &HeaderName| {
+        name == AGE || name == DATE || (may_change(name) && not_modified.contains_key(name))
+    };
+    let kept = stored.iter().filter(|(name, _)| !is_outdated(name));
+    let new = not_modified.iter().filter(|(name, _)| may_change(name));
+    kept.chain(new).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Whether the caller's conditions say that it has this response already.
+pub(super) fn caller_has(request: &HeaderMap, response: &HeaderMap) -> bool {
+    if request.contains_key(IF_NONE_MATCH) {
+        let current = entity_tag(response);
+        return list(request, &IF_NONE_MATCH)
+            .any(|tag| tag == b"*" || current.is_some_and(|current| match_weakly(tag, current)));
+    }
+    let changed = if response.contains_key(LAST_MODIFIED) { LAST_MODIFIED } else { DATE };
+    let seen = date(request, &IF_MODIFIED_SINCE);
+    seen.is_some_and(|seen| date(response, &changed).is_some_and(|changed| changed <= seen))
+}
+
+/// Whether the parts that the caller has are of this very response. Only a strong validator tells.
+pub(super) fn range_applies(request: &HeaderMap, response: &HeaderMap) -> bool {
+    let Some(condition) = request.get(IF_RANGE) else { return true };
+    if condition.as_bytes().starts_with(b"\"") {
+        return entity_tag(response) == Some(condition.as_bytes());
+    }
+    // A response made in the second of its last change may have changed again within it.
+    date(response, &LAST_MODIFIED).is_some_and(|changed| {
+        date(request, &IF_RANGE) == Some(changed)
+            && date(response, &DATE).is_some_and(|made| made >= changed + Duration::from_secs(1))
+    })
+}
+
+fn entity_tag(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get(ETAG).map(HeaderValue::as_bytes).map(<[u8]>::trim_ascii)
+}
+
+fn match_weakly(one: &[u8], other: &[u8]) -> bool {
+    one.strip_prefix(b"W/").unwrap_or(one) == other.strip_prefix(b"W/").unwrap_or(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::testing::{field, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_list_of_tags_matches_just_those_in_it(
+            tags in vec("[a-c, *]{0,3}", 1..5),
+            current in "[a-c, *]{0,3}",
+            prefix in "(W/)?",
+        ) {
+            let quoted: Vec<_> = tags.iter().map(|tag| format!("{prefix}\"{tag}\"")).collect();
+            let request = field(IF_NONE_MATCH, quoted.join(" ,"));
+            let response = field(ETAG, format!("\"{current}\""));
+            prop_assert_eq!(caller_has(&request, &response), tags.contains(&current));
+        }
+
+        #[test]
+        fn junk_confirms_nothing(junk in "[ -)+-~]{0,60}") {
+            let response = field(ETAG, "\"*\"");
+            prop_assert!(!caller_has(&field(IF_NONE_MATCH, &junk), &response));
+            prop_assert!(!caller_has(&field(IF_MODIFIED_SINCE, &junk), &response));
+            prop_assert!(!range_applies(&field(IF_RANGE, &junk), &response));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Asking the origin whether a stored response still holds.
+
+use axum::response::Response;
+use futures_util::future::join_all;
+use seawall::{cache::CacheTags, prelude::*};
+use seawall_testkit::{ms, secs};
+use tokio::time::sleep;
+
+use crate::scripted::{FRESH, Fields, LONG_AGO, Scripted, TAG};
+
+/// An origin whose cache has a response that has just expired.
+async fn expired(fields: Fields<'_>) -> Scripted {
+    let origin = Scripted::new();
+    origin.will_give(200, fields, "stored").get(&[]).await;
+    sleep(secs(10)).await;
+    origin
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_304_renews_the_response_and_updates_the_headers_that_are_not_tied_to_its_body() {
+    let coding = ("content-encoding", "identity");
+    let old =
+        [FRESH, TAG, coding, ("last-modified", LONG_AGO), ("age", "5"), ("a", "1"), ("b", "1")];
+    let origin = expired(&old).await;
+    let new =
+        [("cache-control", "max-age=60"), ("content-length", "0"), ("content-encoding", "br")];
+    origin.will_give(304, &[&new[..], &[("b", "2")]].concat(), "");
+
+    let leader = origin.get(&[]).await;
+    assert_eq!(
+        ["if-none-match", "if-modified-since"].map(|name| origin.was_sent(name)),
+        [TAG.1, LONG_AGO]
+    );
+    assert_eq!(leader.header("cache-status"), "seawall; fwd=stale; fwd-status=304");
+    sleep(secs(30)).await;
+    let hit = origin.get(&[]).await;
+    assert_eq!((hit.header("age"), origin.calls()), ("30", 2));
+    for answer in [leader, hit] {
+        assert_eq!((answer.status.as_u16(), &*answer.text), (200, "stored"));
+        let fields =
+            ["a", "b", "content-length", "content-encoding"].map(|name| answer.header(name));
+        assert_eq!(fields, ["1", "2", "6", "identity"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_no_cache_response_is_revalidated_each_time_and_never_stands_in_for_a_failure() {
+    let origin = Scripted::behind(&HttpCache::builder().stale_if_error(secs(60)).build().unwrap());
+    let first =
+        origin.will_give(200, &[("cache-control", "no-cache"), TAG], "stored").get(&[]).await;
+    assert_eq!(first.header("cache-status"), "seawall; fwd=miss");
+    for calls in 2..4 {
+        assert_eq!(origin.will_give(304, &[], "").get(&[]).await.text, "stored");
+        assert_eq!((origin.calls(), &*origin.was_sent("if-none-match")), (calls, TAG.1));
+    }
+    assert_eq!(origin.will_give(503, &[], "").get(&[]).await.status, 503);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_no_cache_response_is_not_served_unchecked_for_being_kept_warm() {
+    let (cache, calls) = (HttpCache::builder().build().unwrap(), seawall_testkit::Calls::default());
+    let path = "/?cache-control=no-cache&etag=a";
+    cache.keep_warm(crate::site::site(&calls), secs(10), || crate::site::get(path)).unwrap();
+    sleep(secs(1)).await;
+    let answer = Scripted::behind(&cache).ask(http::Method::GET, path, &[]).await;
+    assert_eq!((calls.count() > 0, &*answer.text), (true, "unscripted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stampede_on_an_expired_response_makes_one_conditional_request() {
+    let origin = expired(&[FRESH, TAG]).await;
+    origin.will_give(304, &[], "");
+    let callers: [Fields<'_>; 4] = [
+        &[("range", "bytes=0-1")],
+        &[("if-none-match", TAG.1)],
+        &[("if-none-match", "\"z\"")],
+        &[],
+    ];
+    let answers = join_all(callers.map(|fields| origin.get(fields))).await;
+    let answers: Vec<_> = answers.iter().map(|got| (got.status.as_u16(), &*got.text)).collect();
+    assert_eq!(answers, [(206, "st"), (304, ""), (200, "stored"), (200, "stored")]);
+    assert_eq!((origin.calls(), &*origin.was_sent("range")), (2, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_304_that_is_one_callers_own_reaches_nobody_else() {
+    for (name, value) in [("set-cookie", "id=1"), ("cache-control", "private, max-age=60")] {
+        let origin = expired(&[FRESH, TAG]).await;
+        origin.will_give(304, &[(name, value)], "");
+        let (leader, waiter) = tokio::join!(biased; origin.get(&[]), origin.get(&[]));
+        assert_eq!((&*leader.text, leader.header(name)), ("stored", value));
+        for other in [waiter, origin.get(&[]).await] {
+            assert_eq!((&*other.text, other.header(name)), ("unscripted", ""));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_304_for_another_version_renews_nothing() {
+    let origin = expired(&[FRESH, TAG]).await;
+    let leader = origin.will_give(304, &[("etag", "\"b\"")], "").get(&[]).await;
+    assert_eq!((&*leader.text, leader.header("etag")), ("stored", TAG.1));
+    assert_eq!(origin.get(&[]).await.text, "unscripted");
+    assert_eq!(origin.was_sent("if-none-match"), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_a_caller_may_not_be_given_is_not_revalidated_for_it() {
+    for other in [("x-user", "bo"), ("authorization", "bo")] {
+        let origin = expired(&[FRESH, TAG, ("vary", "x-user")]).await;
+        assert_eq!(origin.get(&[other]).await.text, "unscripted");
+        assert_eq!(origin.was_sent("if-none-match"), "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_background_refresh_revalidates_the_whole_and_keeps_its_tags() {
+    let cache = HttpCache::builder().stale_while_revalidate(secs(60)).build().unwrap();
+    let origin = Scripted::behind(&cache);
+    let head = Response::builder().header(FRESH.0, FRESH.1).header(TAG.0, TAG.1);
+    let tagged = head.extension(CacheTags::new(["shop"])).body("stored".into()).unwrap();
+    origin.will_respond(tagged).will_give(304, &[], "").get(&[]).await;
+    sleep(secs(10)).await;
+
+    assert_eq!(origin.get(&[("range", "bytes=0-1"), ("if-none-match", "\"z\"")]).await.text, "st");
+    sleep(ms(50)).await;
+    assert_eq!(["range", "if-none-match"].map(|name| origin.was_sent(name)), ["", TAG.1]);
+    assert_eq!(origin.get(&[]).await.header("cache-status"), "seawall; hit");
+    cache.invalidate_tag("shop").await.unwrap();
+    assert_eq!(origin.get(&[]).await.text, "unscripted");
+}

@@ -1,0 +1,38 @@
+use seawall::prelude::*;
+use seawall_testkit::{
+    eventually,
+    grpc::{GrpcServer, ProbeClient, Script, UNARY, code},
+    redis::RedisServer,
+    secs,
+};
+use tonic::Code;
+
+#[tokio::test]
+async fn clients_share_replies_and_invalidations_and_no_request_reaches_redis() {
+    let (redis, server) = (RedisServer::start().await, GrpcServer::bare().await);
+    let cache = async || {
+        let cache = HttpCache::builder().name("calls").default_ttl(secs(60)).negative_ttl(secs(60));
+        cache.unary_methods([UNARY]).shared(redis.connect().await).build().unwrap()
+    };
+    let (one, other) = (cache().await, cache().await);
+    let ask = async |cache: &HttpCache, script| {
+        ProbeClient::new(cache.http().layer(server.channel())).unary(script).await
+    };
+    let missing = Script { text: "SECRET".into(), ..Script::ending(Code::NotFound) };
+    for cache in [&one, &other] {
+        let echo = ask(cache, Script::saying("hello")).await.unwrap().into_inner();
+        assert_eq!((&*echo.text, echo.call), ("hello", 1));
+        assert_eq!(code(&ask(cache, missing.clone()).await), Code::NotFound);
+    }
+    assert_eq!((server.calls.count(), other.stats().shared_hits), (2, 2));
+    for key in redis.keys("*{*").await {
+        let fields: Vec<bytes::Bytes> = redis.command(["HVALS", &key]).await.unwrap();
+        assert!(!String::from_utf8_lossy(&fields.concat()).contains("SECRET"));
+    }
+
+    one.invalidate(UNARY).await.unwrap();
+    eventually("the other loads again", async || {
+        ask(&other, Script::saying("hello")).await.unwrap().into_inner().call == 3
+    })
+    .await;
+}
