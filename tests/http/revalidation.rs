@@ -129,3 +129,12 @@ async fn a_background_refresh_revalidates_the_whole_and_keeps_its_tags() {
     cache.invalidate_tag("shop").await.unwrap();
     assert_eq!(origin.get(&[]).await.text, "unscripted");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_304_with_a_shorter_vary_does_not_widen_who_is_given_the_response() {
+    let origin = expired(&[FRESH, TAG, ("vary", "origin"), ("vary", "accept-encoding")]).await;
+    let renewed = origin.will_give(304, &[("vary", "origin")], "").get(&[]).await;
+    assert_eq!(renewed.headers.get_all("vary").iter().count(), 2);
+    assert_eq!(origin.get(&[]).await.text, "stored");
+    assert_eq!(origin.get(&[("accept-encoding", "br")]).await.text, "unscripted");
+}

@@ -115,6 +115,7 @@ async fn these_are_never_shared() {
             ("cache-control=public,max-age=60&set-cookie=id=1", NONE, NONE),
             ("cache-control=max-age=60&vary=accept,*", NONE, NONE),
             ("content-type=text/event-stream", NONE, NONE),
+            ("cache-control=max-age=60&chunks=1&transfer-encoding=gzip,chunked", NONE, NONE),
             ("cache-control=max-age=60", NONE, &[("upgrade", "websocket")]),
             ("cache-control=max-age=60", ADA, BO),
             ("cache-control=max-age=60", ADA, ADA),

@@ -21,6 +21,7 @@ async fn stale_answers_for_a_failure_for_as_long_as_the_user_or_the_response_all
         ("cache-control=max-age=10,stale-if-error=600", 600),
         ("cache-control=max-age=10,stale-if-error=5", 5),
         ("cache-control=max-age=10,must-revalidate", 0),
+        ("cache-control=max-age=10,proxy-revalidate", 0),
         ("cache-control=s-maxage=10", 0),
         ("status=404", 0),
     ] {

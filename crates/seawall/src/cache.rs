@@ -50,6 +50,15 @@
 //! | `max_waiters` | 10,000 for each load |
 //! | `max_wait` | 30 s |
 //!
+//! For HTTP and gRPC:
+//!
+//! | Setting | Default |
+//! |---|---|
+//! | `max_body_size`, `max_body_wait` | 1 MiB, 1 s |
+//! | `unary_methods` | none, so gRPC passes through |
+//! | `heuristic_freshness`, `targeted_header` | off |
+//! | `obey_request_cache_control` | off |
+//!
 //! With a shared tier:
 //!
 //! | Setting | Default |

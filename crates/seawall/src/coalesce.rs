@@ -25,6 +25,9 @@
 //! |---|---|
 //! | `max_waiters` | 10,000 for each call |
 //! | `max_wait` | 30 s |
+//! | `max_body_size`, `max_body_wait` | 1 MiB, 1 s |
+//! | `unary_methods` | none, so gRPC passes through |
+//! | `heuristic_freshness`, `targeted_header` | off |
 //!
 //! If the leader fails, its waiters get [`Rejection::SharedCallFailed`](crate::Rejection) with the
 //! cause. If it is dropped, panics, passes its own deadline or is rate limited, one waiter takes

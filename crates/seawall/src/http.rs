@@ -54,18 +54,20 @@
 //! later request against a stored entry. [`SharingExt`] has the settings.
 //!
 //! - Only GET and HEAD without a body are shared, keyed on the scheme, the authority, and the path
-//!   and query as the client sent them.
+//!   and query as the client sent them. So are the gRPC methods in `unary_methods`, keyed on the
+//!   request message too.
 //! - These are never shared: `private`, `no-store`, `Set-Cookie`, `Vary: *`, upgrades, event
 //!   streams, bodies over `max_body_size` (1 MiB), and bodies of unknown length that take longer
 //!   than `max_body_wait` (1 s). They stream through untouched, and their waiters go on in parallel.
 //! - Nor is a 206, 304, 401, 429 or the like, or another 4xx that declares no freshness, apart
-//!   from 404 and 410. A failure is given to waiters but never stored.
+//!   from 404 and 410. A failure is given to waiters, and stored only if it is a 5xx that declares
+//!   its freshness.
 //! - A request with credentials neither fills nor is served an entry, unless the response says
 //!   `public` or `s-maxage`. Credentials are `Authorization`, `Cookie`, the usual API-key headers
 //!   and any value marked sensitive. `partition_by_header` and `partition_by_extension` give each
 //!   user entries of their own.
-//! - A response that declares its freshness, by `s-maxage`, `max-age` or `Expires`, is matched by
-//!   its `Vary`.
+//! - A response that declares its freshness, by `s-maxage`, `max-age` or `Expires`, or gets it from
+//!   `heuristic_freshness`, is matched by its `Vary`.
 //! - A response that declares none has promised nothing. It is shared only between requests whose
 //!   headers are all equal, apart from harmless ones: the user agent, referrer, trace and request
 //!   ids, `X-Forwarded-For`, fetch metadata, conditions, `Range`, `Cache-Control`, `Pragma`,

@@ -56,8 +56,9 @@ fn parse(headers: &HeaderMap) {
 }
 
 /// The least of a few runs, for a busy machine only adds time.
-fn time_to_parse(name: &'static str, piece: &str, length: usize) -> Duration {
-    let value = piece.repeat(length / piece.len()).parse().unwrap();
+fn time_to_parse(name: &'static str, pieces: &[&str], length: usize) -> Duration {
+    let times = length / pieces.concat().len();
+    let value = pieces.iter().map(|piece| piece.repeat(times)).collect::<String>().parse().unwrap();
     let headers = HeaderMap::from_iter([(HeaderName::from_static(name), value)]);
     let run = |_| {
         let start = Instant::now();
@@ -72,10 +73,19 @@ fn time_is_linear_in_the_size_of_a_header() {
     const GROWTH: u32 = 32;
     const SLACK: Duration = Duration::from_millis(50);
     for name in PARSED {
-        for piece in [",", "a,", "9", "\"", "\"\\", "a=\"b\";", "a/", "../", "a/../", "a/a/../"] {
-            let short = time_to_parse(name, piece, 1000);
-            let long = time_to_parse(name, piece, 1000 * GROWTH as usize);
-            assert!(long < short * GROWTH * 4 + SLACK, "{name}: {piece}: {short:?}, {long:?}");
+        for pieces in [
+            &[","][..],
+            &["a,"],
+            &["9"],
+            &["\""],
+            &["\"\\"],
+            &["a=\"b\";"],
+            &["a/../"],
+            &["a/", "../"],
+        ] {
+            let short = time_to_parse(name, pieces, 1000);
+            let long = time_to_parse(name, pieces, 1000 * GROWTH as usize);
+            assert!(long < short * GROWTH * 4 + SLACK, "{name}: {pieces:?}: {short:?}, {long:?}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
-    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED},
+    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, VARY},
 };
 
 use super::{fields::list, freshness::date, stored::Snapshot};
@@ -38,12 +38,18 @@ pub(super) fn name_one_version(stored: &HeaderMap, not_modified: &HeaderMap) -> 
 /// The stored headers, brought up to date by those of a 304.
 pub(super) fn updated(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap {
     let may_change = |name: &HeaderName| !TIED_TO_THE_BODY.contains(&name.as_str());
-    // The old age and date would make the renewed response as old as it was.
-    let is_outdated = |name: &HeaderName| {
-        name == AGE || name == DATE || (may_change(name) && not_modified.contains_key(name))
+    // A compression layer adds nothing to the `Vary` of a 304, which has no body. So `Vary` only
+    // grows, or the stored bytes would go to callers that cannot read them.
+    let is_replaced =
+        |name: &HeaderName| name != VARY && may_change(name) && not_modified.contains_key(name);
+    let is_repeat = |name: &HeaderName, value: &HeaderValue| {
+        name == VARY && stored.get_all(VARY).iter().any(|line| line == value)
     };
-    let kept = stored.iter().filter(|(name, _)| !is_outdated(name));
-    let new = not_modified.iter().filter(|(name, _)| may_change(name));
+    // The old age and date would make the renewed response as old as it was.
+    let kept =
+        stored.iter().filter(|(name, _)| *name != AGE && *name != DATE && !is_replaced(name));
+    let new =
+        not_modified.iter().filter(|(name, value)| may_change(name) && !is_repeat(name, value));
     kept.chain(new).map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, Response, StatusCode,
-    header::{CONTENT_TYPE, SET_COOKIE, VARY},
+    header::{CONTENT_TYPE, SET_COOKIE, TRANSFER_ENCODING, VARY},
 };
 use seawall_core::{
     Rejection,
@@ -79,6 +79,7 @@ impl Verdict {
         let forbidden = is_banned(&directives, headers)
             || (directives.must_understand && status.canonical_reason().is_none())
             || is_event_stream(headers)
+            || has_transfer_coding(headers)
             || (class.has_credentials && !is_public);
         let Some(vary) = vary(headers).filter(|_| !forbidden) else { return Self::Never };
 
@@ -123,6 +124,11 @@ fn vary(headers: &HeaderMap) -> Option<Box<[HeaderName]>> {
     names.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
     names.dedup();
     Some(names.into())
+}
+
+/// Only chunking is undone before a body comes here, and a copy would not name any other coding.
+fn has_transfer_coding(headers: &HeaderMap) -> bool {
+    list(headers, &TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 fn is_event_stream(headers: &HeaderMap) -> bool {
