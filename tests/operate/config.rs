@@ -2,7 +2,12 @@ use std::collections::BTreeMap;
 
 use axum::{Router, routing::get};
 use seawall::config::StackConfig;
-use seawall_testkit::{Calls, Job, http::Server, redis::RedisServer};
+use seawall_testkit::{
+    Calls, Job,
+    grpc::{GrpcServer, Script, UNARY},
+    http::Server,
+    redis::RedisServer,
+};
 use serde::Deserialize;
 
 use crate::config;
@@ -131,4 +136,17 @@ async fn stacks_of_one_name_share_through_redis_and_others_keep_apart() {
     assert_eq!(servers[1].get("/").header("host", "shop").send().await.text, "1");
     assert_eq!(servers[0].get("/").header("host", "shop").send().await.status, 429);
     assert_eq!(servers[2].get("/").header("host", "shop").send().await.text, "2");
+}
+
+#[tokio::test]
+async fn a_file_names_the_grpc_methods_to_cache_and_lets_callers_ask_for_a_reload() {
+    let text = format!(
+        "[cache]\ndefault_ttl = '1m'\nunary_methods = ['{UNARY}']\nobey_request_cache_control = true"
+    );
+    let server = GrpcServer::behind(config(&text).build("").await.unwrap().http()).await;
+    for (directive, call) in [("other", 1), ("other", 1), ("no-cache", 2)] {
+        let mut request = tonic::Request::new(Script::default());
+        request.metadata_mut().insert("cache-control", directive.parse().unwrap());
+        assert_eq!(server.client().unary(request).await.unwrap().into_inner().call, call);
+    }
 }

@@ -12,7 +12,7 @@ use crate::{
     BoxFuture, Rejection, SharedFailure,
     counter::Counter,
     dispatch::opaque_debug,
-    share::{Capture, Errand, Fit, Flights, Front, Lead, Served, Slot, Turn, Waiting},
+    share::{Capture, Errand, Fit, Flights, Front, Lead, Purpose, Served, Slot, Turn, Waiting},
     telemetry::{COALESCED, Rejections},
 };
 
@@ -119,7 +119,7 @@ where
                 return output;
             }
 
-            let ran = errand.run().await;
+            let ran = errand.run(Purpose::Answer, None).await;
             land(lead, ran.capture);
             ran.output
         })

@@ -30,6 +30,7 @@ macro_rules! sharing_table {
                 credential_headers: Vec<Text<HeaderName>>,
                 harmless_headers: Vec<Text<HeaderName>>,
                 partition_by_header: Text<HeaderName>,
+                unary_methods: Vec<String>,
             }
         }
 
@@ -41,6 +42,7 @@ macro_rules! sharing_table {
                 for name in self.credential_headers.iter().flatten() {
                     builder = builder.credential_header(&name.0);
                 }
+                builder = builder.unary_methods(self.unary_methods.iter().flatten());
                 set!(builder, self => max_body_size, max_body_wait, partition_by_header)
             }
         }
@@ -68,6 +70,7 @@ sharing_table! {
         max_refreshes: u32,
         heuristic: bool,
         targeted_header: Text<HeaderName>,
+        obey_request_cache_control: bool,
         shared: bool,
         lease: Time,
         max_backlog: usize,
@@ -78,6 +81,11 @@ impl CacheTable {
     pub(super) fn build(&self, spot: &Spot<'_>) -> Result<HttpCache, ConfigError> {
         let builder = self.with_rules(HttpCache::builder().name(&spot.name));
         let builder = switch(builder, self.heuristic, SharingExt::heuristic_freshness);
+        let builder = switch(
+            builder,
+            self.obey_request_cache_control,
+            SharingExt::obey_request_cache_control,
+        );
         let builder = set!(builder, self => max_size, default_ttl, jitter, targeted_header);
         let builder = set!(builder, self => negative_ttl, negative_share, max_waiters, max_wait);
         let builder = set!(builder, self => stale_while_revalidate, stale_if_error, soft_timeout);
