@@ -14,7 +14,7 @@ async fn a_handler_that_blocks_stalls_no_other_route() {
         Arc::new(Barrier::new(3)),
     );
     let inside = barrier.clone();
-    let blocking = get(async move || drop(inside.wait())).layer(pool.http());
+    let blocking = get(async move || _ = inside.wait()).layer(pool.http());
     let server = Server::start(site(&Calls::default()).route("/report", blocking)).await;
 
     let reports = spawn_all((0..4).map(|_| server.get("/report").send()));

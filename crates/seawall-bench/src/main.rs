@@ -1,5 +1,6 @@
 //! Benchmarks of seawall beside the crates that a user might choose instead.
 
+mod growth;
 mod layers;
 mod redis;
 
@@ -13,6 +14,8 @@ enum Benchmark {
     Layers(layers::Options),
     /// Redis frozen under load, and the shared limiter's rate. Starts its own Redis server.
     Redis(redis::Options),
+    /// Time and memory as keys and waiters grow.
+    Growth,
 }
 
 fn main() -> Result<(), BoxError> {
@@ -23,5 +26,6 @@ fn main() -> Result<(), BoxError> {
     match benchmark {
         Benchmark::Layers(options) => layers::run(&options),
         Benchmark::Redis(options) => redis::run(&options),
+        Benchmark::Growth => growth::run(),
     }
 }

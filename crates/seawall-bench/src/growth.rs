@@ -1,0 +1,100 @@
+//! How time and memory grow with the number of keys and of waiters.
+//!
+//! Each figure is from one pass on one thread. Memory is what the allocator was asked for and has
+//! not been given back.
+
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
+
+use allocation_counter::measure;
+use seawall::prelude::*;
+use seawall_testkit::{Job, Origin, call, spawn_all};
+use tokio::runtime::{Builder, Runtime};
+use tower::BoxError;
+
+const KEYS: [u32; 2] = [100_000, 1_000_000];
+const WAITERS: [u32; 2] = [1_000, 10_000];
+const CACHE_SIZE: u64 = 16 << 20;
+const VALUE_SIZES: [usize; 3] = [16, 1024, 16 << 10];
+
+pub(crate) fn run() -> Result<(), BoxError> {
+    let runtime = Builder::new_current_thread().enable_time().build()?;
+    for keys in KEYS {
+        limiter(keys)?;
+    }
+    for keys in KEYS {
+        cache_hits(&runtime, keys)?;
+    }
+    for waiters in WAITERS {
+        flight(&runtime, waiters)?;
+    }
+    VALUE_SIZES.into_iter().try_for_each(|size| overfilled_cache(&runtime, size))
+}
+
+fn nanos_each(count: u32, work: impl FnOnce()) -> u128 {
+    let start = Instant::now();
+    work();
+    (start.elapsed() / count).as_nanos()
+}
+
+fn limiter(keys: u32) -> Result<(), BoxError> {
+    let limit = RateLimit::per_hour(2).max_keys(2 * keys as usize).by_key(|key: &u32| *key);
+    let limit = limit.build()?.handle();
+    let pass = || (0..keys).for_each(|key| limit.key(key).try_acquire(1).expect("it has a token"));
+    let bytes = measure(pass).bytes_current / i64::from(keys);
+    println!("limiter, {keys} keys: {} ns a call, {bytes} bytes a key", nanos_each(keys, pass));
+    Ok(())
+}
+
+fn cache_hits(runtime: &Runtime, keys: u32) -> Result<(), BoxError> {
+    let cache = Cache::<u32, u32>::builder().max_size(2 << 30).default_ttl(Duration::from_hours(1));
+    let cache = cache.build()?;
+    (0..keys).try_for_each(|key| runtime.block_on(cache.set(key, key)))?;
+    let pass = || (0..keys).for_each(|key| assert_eq!(black_box(cache.peek(key)), Some(key)));
+    println!("cache, {keys} keys: {} ns a lookup", nanos_each(keys, pass));
+    Ok(())
+}
+
+fn flight(runtime: &Runtime, waiters: u32) -> Result<(), BoxError> {
+    let (origin, job) = (Origin::new(), Job::OK);
+    let gate = tokio::sync::watch::Sender::new(false);
+    let (opened, inner) = (gate.subscribe(), origin.clone());
+    let held = tower::service_fn(move |job: Job| {
+        let (mut opened, calling) = (opened.clone(), call(&inner, job));
+        async move {
+            opened.wait_for(|is_open| *is_open).await?;
+            calling.await
+        }
+    });
+    let coalesce = Coalesce::by_key(|job: &Job| job.key).build()?;
+    let service = coalesce.layer(held);
+    let each = nanos_each(waiters, || {
+        runtime.block_on(async {
+            let calls = spawn_all((0..=waiters).map(|_| call(&service, job)));
+            while coalesce.handle().stats().waiting < waiters as usize {
+                tokio::task::yield_now().await;
+            }
+            gate.send_replace(true);
+            assert!(calls.await.iter().all(Result::is_ok));
+        });
+    });
+    assert_eq!(origin.calls.count(), 1);
+    println!("one flight, {waiters} waiters: {each} ns a waiter, its task included");
+    Ok(())
+}
+
+fn overfilled_cache(runtime: &Runtime, value_size: usize) -> Result<(), BoxError> {
+    let cache = Cache::<u64, Vec<u8>>::builder().max_size(CACHE_SIZE).build()?;
+    let fill = || {
+        for key in 0..10 * CACHE_SIZE / value_size.max(128) as u64 {
+            runtime.block_on(cache.set(key, vec![0; value_size])).expect("it has no store to fail");
+        }
+    };
+    let share = measure(fill).bytes_max as f64 / CACHE_SIZE as f64;
+    println!(
+        "cache of {value_size}-byte values, written 10 times over: peak {share:.2} of max_size"
+    );
+    Ok(())
+}
