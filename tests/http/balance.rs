@@ -1,6 +1,7 @@
 use axum::{Router, extract::Request};
 use futures_util::{StreamExt, stream};
-use http::{StatusCode, Version};
+use http::{Method, StatusCode, Version};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use seawall::{
     Rejection,
     balance::{EndpointState, Upstream},
@@ -8,11 +9,13 @@ use seawall::{
 };
 use seawall_testkit::{
     Calls, call, eventually,
-    http::{Answer, Server, client},
+    http::{Answer, Server, client, listen},
     ms,
     redis::free_port,
     secs,
 };
+use tokio::{task::JoinSet, time::sleep};
+use tower::ServiceExt;
 
 use crate::site::{get, site};
 
@@ -142,4 +145,90 @@ async fn a_health_check_takes_out_an_endpoint_before_any_call_fails_and_a_stream
     assert_eq!(status(&healthy).in_flight, 2);
     drop(streams);
     assert_eq!(status(&healthy).in_flight, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn least_loaded_is_not_drawn_to_an_endpoint_that_refuses_at_once() {
+    let (served, refused) = (Calls::default(), Calls::default());
+    let endpoint = |calls, path| site(calls).map_request(move |_: Request| get(path));
+    let endpoints = [
+        ("a", endpoint(&served, "/?delay=200")),
+        ("b", endpoint(&served, "/?delay=200")),
+        ("c", endpoint(&refused, "/?status=429")),
+    ];
+    let service = Balancer::least_loaded().over(endpoints).unwrap().http().service();
+    for _ in 0..5000 {
+        tokio::spawn(call(&service, get("/")));
+        sleep(ms(2)).await;
+    }
+    println!("{} of 5000 reached the refusing endpoint", refused.count());
+    assert!(refused.count() < 100, "{}", refused.count());
+}
+
+fn request(method: Method, version: Version, content_type: &str) -> Request {
+    let request = Request::builder().method(method).version(version).uri("/");
+    request.header("content-type", content_type).body(axum::body::Body::empty()).unwrap()
+}
+
+#[tokio::test]
+async fn a_request_that_a_healthy_http1_server_cannot_take_counts_against_nothing() {
+    let ((listener, address), mut tasks) = (listen().await, JoinSet::new());
+    tasks.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let app = TowerToHyperService::new(site(&Calls::default()));
+            let http1 = hyper::server::conn::http1::Builder::new();
+            tokio::spawn(http1.serve_connection(TokioIo::new(stream), app));
+        }
+    });
+    for (method, version, content_type) in [
+        (Method::POST, Version::HTTP_11, "application/grpc"),
+        (Method::GET, Version::HTTP_2, "text/plain"),
+        (Method::GET, Version::HTTP_3, "text/plain"),
+        (Method::CONNECT, Version::HTTP_10, "text/plain"),
+    ] {
+        let balancer = Balancer::round_robin().over_urls([format!("http://{address}")]).unwrap();
+        let client = Breaker::builder().build().unwrap().http().layer(balancer.http().service());
+        for _ in 0..30 {
+            let response =
+                call(&client, request(method.clone(), version, content_type)).await.unwrap();
+            let why = response.extensions().get();
+            assert!(matches!(why, Some(Rejection::Unsendable(_))), "{method} {version:?}: {why:?}");
+            assert!(response.status() == 502 || response.headers()["grpc-status"] == "14");
+        }
+        assert_eq!(balancer.endpoints()[0].state, EndpointState::Active);
+        assert_eq!(call(&client, get("/")).await.unwrap().status(), 200);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_or_hangs_up_on_every_version_is_unreachable() {
+    let ((listener, address), mut tasks) = (listen().await, JoinSet::new());
+    tasks.spawn(async move { while listener.accept().await.is_ok() {} });
+    for url in [dead(), format!("http://{address}")] {
+        for version in [Version::HTTP_11, Version::HTTP_2] {
+            let upstream = Upstream::new(&url).unwrap();
+            let response =
+                call(&upstream, request(Method::GET, version, "text/plain")).await.unwrap();
+            let why = response.extensions().get();
+            assert!(matches!(why, Some(Rejection::Unreachable(_))), "{version:?}: {why:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_base_path_confines_requests() {
+    let server = echo().await;
+    let balancer = Balancer::round_robin().over_urls([server.url("/public")]).unwrap();
+    let service = balancer.http().service();
+    for path in
+        ["/../admin", "/a/%2e%2E/b", "/.%2e", "/..%2fadmin", "/..%5Cadmin", "/..;/admin", "*"]
+    {
+        assert_eq!(call(&service, get(path)).await.unwrap().status(), 400, "{path}");
+    }
+    assert_eq!(balancer.endpoints()[0].state, EndpointState::Active);
+    for path in ["/a..b", "/.well-known/x", "/a%2Fb", "/a?next=/../b"] {
+        assert_eq!(call(&service, get(path)).await.unwrap().status(), 200, "{path}");
+    }
+    let unconfined = Upstream::new(&server.url("")).unwrap();
+    assert_eq!(call(&unconfined, get("/../a")).await.unwrap().status(), 200);
 }

@@ -3,8 +3,8 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use seawall::{http::Parts, prelude::*};
 use seawall_testkit::{
-    Calls, call,
-    http::{Server, client, trickle},
+    Calls, call, eventually,
+    http::{Answer, Server, client, trickle},
     ms, secs,
 };
 
@@ -83,4 +83,57 @@ async fn a_body_is_replayed_under_the_cap_and_otherwise_sent_once_whole() {
         );
         assert_eq!(std::mem::take(&mut *SEEN.lock()), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_endpoints_retry_after_sends_the_retry_to_another_and_is_still_honoured() {
+    let busy = "/?status=429&retry-after=30";
+    for (other, status) in [("/", 200), ("/?status=500", 500), (busy, 429)] {
+        let calls = Calls::default();
+        let endpoint = |path| {
+            tower::ServiceExt::map_request(site(&calls), move |_: axum::extract::Request| get(path))
+        };
+        let balancer =
+            Balancer::round_robin().over([("a", endpoint(busy)), ("b", endpoint(other))]);
+        let client =
+            Retry::builder().build().unwrap().http().layer(balancer.unwrap().http().service());
+        assert_eq!(call(&client, get("/")).await.unwrap().status(), status);
+        let [first, second] = calls.starts().try_into().unwrap();
+        assert!(second - first <= ms(51));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_reads_and_what_the_user_allows_are_hedged() {
+    let hedge = Hedge::after(ms(10)).safe_if(|head: &Parts| head.uri.path() == "/safe");
+    let hedge = hedge.build().unwrap().http();
+    for (method, path, expected) in [
+        (Method::GET, "/", 2),
+        (Method::PUT, "/", 1),
+        (Method::DELETE, "/", 1),
+        (Method::PUT, "/safe", 2),
+    ] {
+        let (calls, mut request) = (Calls::default(), get(&format!("{path}?delay=100")));
+        *request.method_mut() = method.clone();
+        call(&hedge.layer(site(&calls)), request).await.unwrap();
+        assert_eq!(calls.count(), expected, "{method} {path}");
+    }
+}
+
+#[tokio::test]
+async fn a_hedge_over_sockets_wins_and_the_loser_is_cancelled_on_the_server() {
+    let calls = Calls::default();
+    let counted = calls.clone();
+    let first_hangs = any(async move || {
+        let call = counted.enter();
+        if call.number == 1 {
+            std::future::pending::<()>().await;
+        }
+        call.number.to_string()
+    });
+    let server = Server::start(Router::new().route("/", first_hangs)).await;
+    let client = Hedge::after(ms(200)).build().unwrap().http().layer(client());
+    let response = call(&client, server.get("/").0).await.unwrap();
+    assert_eq!(Answer::read(response).await.unwrap().text, "2");
+    eventually("the loser ends", async || calls.in_flight() == 0).await;
 }

@@ -129,3 +129,16 @@ async fn each_priority_has_its_share_of_a_fixed_limit_and_only_low_never_queues(
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_becomes_slower_without_queueing_is_soon_admitted_again() {
+    let slowing = service_fn(async |index: u32| {
+        let doublings = u32::from(index >= 200 * 60) + u32::from(index >= 200 * 65);
+        sleep(ms((80 + u64::from(index) % 41) << doublings)).await;
+        Ok(())
+    });
+    let admitted = load(&Bulkhead::adaptive().build().unwrap().layer(slowing), 200, 120).await;
+    let late = admitted.iter().filter(|(index, _)| *index >= 200 * 80).count();
+    println!("{late} of 8000 admitted from 15 s after the second slowdown");
+    assert!(late >= 7600, "{late} of 8000");
+}

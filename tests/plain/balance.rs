@@ -8,7 +8,10 @@ use seawall::{
     prelude::*,
 };
 use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tower::{BoxError, ServiceExt, discover::Change, util::BoxCloneService};
 
@@ -174,10 +177,10 @@ async fn an_endpoint_is_ejected_and_probed_back_and_the_last_is_never_ejected() 
     );
 
     replicas.set(1, Job::FAIL);
-    answers(&balancer, 20).await;
-    assert_eq!((replicas.calls(), states()), (vec![5, 29], vec![Ejected, LastResort]));
+    answers(&balancer, 21).await;
+    assert_eq!((replicas.calls(), states()), (vec![13, 22], vec![LastResort; 2]));
     replicas.set(1, Job::OK);
-    assert_eq!(answers(&balancer, 2).await, "11");
+    assert_eq!(answers(&balancer, 4).await.matches('1').count(), 2);
 
     replicas.set(0, Job::OK);
     sleep(secs(5)).await;
@@ -257,4 +260,79 @@ async fn endpoints_follow_a_lookup_and_survive_one_that_fails_or_finds_none() {
         assert_eq!(names(&balancer), expected);
     }
     assert_eq!(answers(&balancer, 4).await, "2222", "the endpoint that stayed is still ejected");
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_all_are_ejected_calls_are_spread_over_those_that_pass_their_health_checks() {
+    let replicas = Replicas::new([Job::FAIL; 3]);
+    let balancer = replicas.under(Balancer::round_robin());
+    answers(&balancer, 15).await;
+    (0..3).for_each(|index| replicas.set(index, Job::OK));
+    assert_eq!(answers(&balancer, 6).await, "012012");
+
+    replicas.set(1, Job::FAIL);
+    balancer
+        .check_health(secs(1), async |endpoint: Endpoint| endpoint.oneshot(Job::OK).await.is_ok())
+        .unwrap();
+    sleep(ms(1500)).await;
+    let states: Vec<_> = balancer.endpoints().iter().map(|endpoint| endpoint.state).collect();
+    assert_eq!(states, [LastResort, Unhealthy, LastResort]);
+    assert_eq!(answers(&balancer, 4).await, "2020");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_does_not_starve_a_least_loaded_endpoint() {
+    let replicas = Replicas::new([Job::OK.after(ms(5)), Job::FAIL.after(ms(5))]);
+    let balancer = replicas.under(Balancer::least_loaded());
+    for _ in 0..500 {
+        tokio::spawn(call(&balancer.service(), Job::OK));
+        sleep(ms(2)).await;
+        if replicas.calls()[1] > 0 {
+            replicas.set(1, Job::OK.after(ms(5)));
+        }
+    }
+    assert!(replicas.calls()[1] > 150, "{:?}", replicas.calls());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_use_up_a_turn() {
+    let replicas = Replicas::new([Job::FAIL, Job::OK]);
+    let never_ejecting = Balancer::round_robin()
+        .ejection(|breaker| breaker.consecutive_failures(None).failure_rate(None));
+    let service = retry().build().unwrap().layer(replicas.under(never_ejecting).service());
+    for _ in 0..40 {
+        call(&service, Job::OK).await.unwrap();
+    }
+    assert_eq!(replicas.calls(), [20, 40]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_and_a_hedge_in_either_order_know_where_the_other_has_been() {
+    let hedge = Hedge::after(ms(10)).safe_if(|_: &Job| true).build().unwrap();
+    let retry = retry().attempts(2).build().unwrap();
+    let hashed = |replicas: &Replicas| {
+        let builder = Balancer::consistent_hash().by_key(|job: &Job| job.key);
+        builder.over(replicas.all()).unwrap().service()
+    };
+    for (job, attempts) in [(Job::FAIL, 2), (Job::FAIL.after(secs(1)), 4)] {
+        let replicas = Replicas::new(vec![job; attempts]);
+        call(&retry.layer(hedge.layer(hashed(&replicas))), Job::OK).await.unwrap_err();
+        assert_eq!(replicas.calls(), vec![1; attempts]);
+    }
+    let replicas = Replicas::new([Job::FAIL.after(secs(1)), Job::FAIL.after(secs(1))]);
+    call(&hedge.layer(retry.layer(hashed(&replicas))), Job::OK).await.unwrap_err();
+    let [one, other] = [0, 1].map(|index| replicas.0[index].0.calls.starts()[0]);
+    assert_eq!(one.max(other) - one.min(other), ms(10));
+}
+
+#[tokio::test]
+async fn a_lookup_of_many_endpoints_is_taken_in_without_quadratic_work() {
+    let (balancer, start) = (Balancer::round_robin().build().unwrap(), Instant::now());
+    let look_up =
+        async || Ok::<_, Infallible>((0..30_000).map(|name| (name.to_string(), ())).collect());
+    balancer.follow(secs(60), look_up).await.unwrap();
+    println!("30,000 endpoints in {:?}", start.elapsed());
+    assert!(start.elapsed() < secs(10));
+    let endpoints = balancer.endpoints();
+    assert!(endpoints.len() == 30_000 && endpoints.is_sorted_by_key(|endpoint| &endpoint.name));
 }

@@ -1,4 +1,4 @@
-use seawall::{Rejection, prelude::*};
+use seawall::{Rejection, bulkhead::Priority, prelude::*};
 use seawall_testkit::{Job, Origin, call, ms, rejection, secs, settle, spawn_all};
 use tokio::time::Instant;
 
@@ -72,4 +72,19 @@ async fn the_limit_holds_and_no_waiter_is_forgotten_across_threads() {
     };
     spawn_all((0..16).map(caller)).await;
     assert_eq!((calls.count(), calls.peak(), bulkhead.handle().in_flight()), (16_000, 2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_high_priority_call_does_not_wait_behind_normal_ones() {
+    let priority = |job: &Job| if job.key == 1 { Priority::High } else { Priority::Normal };
+    let bulkhead = Bulkhead::max_concurrent(20).queue(10).priority_by(priority).build().unwrap();
+    let service = bulkhead.layer(Origin::new());
+    for job in [&[Job::HANG; 18][..], &[Job::OK.key(1).after(ms(10)); 3]].concat() {
+        tokio::spawn(call(&service, job));
+        settle().await;
+    }
+    assert_eq!((bulkhead.handle().in_flight(), bulkhead.handle().queued()), (20, 1));
+    let start = Instant::now();
+    call(&service, Job::OK.key(1)).await.unwrap();
+    assert!(start.elapsed() <= ms(10), "{:?}", start.elapsed());
 }

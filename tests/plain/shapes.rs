@@ -87,3 +87,21 @@ async fn a_shadow_refuses_and_delays_nothing_and_counts_what_the_real_thing_woul
         assert!(real.handle().refused() > 10);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_on_a_smaller_plan_between_bursts_refills_nothing() {
+    for (limit, small) in [
+        (RateLimit::per_hour(100), Plan::per_hour(1)),
+        (RateLimit::per_hour(100).sliding_window(), Plan::per_second(1)),
+    ] {
+        let limit = limit.plan_by(move |job: &Job| (job.key == 1).then_some(small));
+        let (service, mut admitted) = (limit.build().unwrap().layer(Origin::new()), 0);
+        for _ in 0..10 {
+            admitted +=
+                spawn_all((0..100).map(|_| call(&service, Job::OK))).await.iter().flatten().count();
+            sleep(secs(2)).await;
+            _ = call(&service, Job::OK.key(1)).await;
+        }
+        assert_eq!(admitted, 100, "{small:?}");
+    }
+}

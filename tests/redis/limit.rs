@@ -175,3 +175,40 @@ async fn a_shared_window_gives_waiters_their_turns_and_plans_apply() {
         [false, false, true, true]
     );
 }
+
+#[tokio::test]
+async fn a_call_on_a_smaller_plan_refills_nothing() {
+    for (limit, small) in [
+        (RateLimit::per_hour(20), Plan::per_hour(1)),
+        (RateLimit::per_hour(20).sliding_window(), Plan::per(1, ms(20))),
+    ] {
+        let server = RedisServer::start().await;
+        // Each is a new instance, so that only Redis knows what was spent.
+        let instance = async || {
+            let limit = limit.clone().plan_by(move |job: &Job| (job.key == 1).then_some(small));
+            limit.name("api").shared(server.connect().await).build().unwrap().layer(Origin::new())
+        };
+        for expected in [20, 0, 0] {
+            let service = instance().await;
+            let results = spawn_all((0..30).map(|_| call(&service, Job::OK))).await;
+            assert_eq!(results.iter().flatten().count(), expected, "{small:?}");
+            tokio::time::sleep(ms(30)).await;
+            _ = call(&instance().await, Job::OK.key(1)).await;
+            tokio::time::sleep(ms(30)).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_shared_shadow_admits_everything_and_counts_what_the_fleet_would_refuse() {
+    for limit in [RateLimit::per_hour(5), RateLimit::per_hour(5).sliding_window()] {
+        let server = RedisServer::start().await;
+        for (calls, refused) in [(3, 0), (10, 8)] {
+            let shadow = shared(&server, limit.clone().shadow()).await;
+            assert_eq!(
+                (admitted(&shadow, calls).await, shadow.handle().refused()),
+                (calls, refused)
+            );
+        }
+    }
+}

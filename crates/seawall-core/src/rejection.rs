@@ -39,6 +39,11 @@ pub enum Rejection {
     NoEndpoint,
     /// An endpoint could not be reached, or broke off before it answered.
     Unreachable(SharedFailure),
+    /// The request could not be sent as it is, as in a version of HTTP that the endpoint does not
+    /// speak. That says nothing of the endpoint's health.
+    Unsendable(SharedFailure),
+    /// The request's target would leave an endpoint's base path.
+    OutsideBasePath,
     /// This caller waited for an identical call, which failed.
     SharedCallFailed(SharedFailure),
 }
@@ -78,6 +83,8 @@ impl fmt::Display for Rejection {
             Self::Denied => "address denied",
             Self::NoEndpoint => "no endpoint",
             Self::Unreachable(_) => "endpoint unreachable",
+            Self::Unsendable(_) => "request cannot be sent",
+            Self::OutsideBasePath => "path not allowed",
             Self::SharedCallFailed(_) => "shared call failed",
         })
     }
@@ -85,7 +92,10 @@ impl fmt::Display for Rejection {
 
 impl Error for Rejection {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        if let Self::SharedCallFailed(failure) | Self::Unreachable(failure) = self {
+        if let Self::SharedCallFailed(failure)
+        | Self::Unreachable(failure)
+        | Self::Unsendable(failure) = self
+        {
             Some(failure)
         } else {
             None

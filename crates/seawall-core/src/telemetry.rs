@@ -174,6 +174,8 @@ impl Rejections {
             Rejection::Denied => "denied",
             Rejection::NoEndpoint => "no_endpoint",
             Rejection::Unreachable(_) => "unreachable",
+            Rejection::Unsendable(_) => "unsendable",
+            Rejection::OutsideBasePath => "outside_base_path",
             Rejection::SharedCallFailed(_) => "shared_call_failed",
         });
     }

@@ -140,6 +140,11 @@ where
         self.is_idempotent
     }
 
+    fn may_overlap(&self) -> bool {
+        // A gRPC method is idempotent only if the user has listed it.
+        self.is_read_only || (self.is_grpc && self.is_idempotent)
+    }
+
     fn pushback(&self, result: &Result<Response<Body<B>>, Err>) -> Pushback {
         result.as_ref().map_or(Pushback::Unsaid, |response| pushback(response.headers()))
     }

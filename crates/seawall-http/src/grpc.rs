@@ -17,6 +17,7 @@ pub(crate) mod code {
     pub(crate) const OK: i32 = 0;
     pub(crate) const CANCELLED: i32 = 1;
     pub(crate) const UNKNOWN: i32 = 2;
+    pub(crate) const INVALID_ARGUMENT: i32 = 3;
     pub(crate) const DEADLINE_EXCEEDED: i32 = 4;
     pub(crate) const NOT_FOUND: i32 = 5;
     pub(crate) const PERMISSION_DENIED: i32 = 7;

@@ -73,7 +73,8 @@ impl<L> HttpLayer<L> {
     }
 
     /// Names the gRPC methods that do no more when made twice than once, so that they may be
-    /// retried and hedged as a PUT is.
+    /// retried as a PUT is. A [hedge](seawall_core::hedge::Hedge) repeats them too, so list there only
+    /// those whose losing copy may safely land late.
     pub fn idempotent_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.protocol.customize().idempotent_methods.extend(method_paths(methods));
         self

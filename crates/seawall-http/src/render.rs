@@ -22,9 +22,10 @@ fn statuses(why: &Rejection) -> (StatusCode, i32) {
             (StatusCode::GATEWAY_TIMEOUT, code::DEADLINE_EXCEEDED)
         }
         Rejection::UploadStalled => (StatusCode::REQUEST_TIMEOUT, code::CANCELLED),
+        Rejection::OutsideBasePath => (StatusCode::BAD_REQUEST, code::INVALID_ARGUMENT),
         Rejection::KnownAbsent => (StatusCode::NOT_FOUND, code::NOT_FOUND),
         Rejection::Denied => (StatusCode::FORBIDDEN, code::PERMISSION_DENIED),
-        Rejection::SharedCallFailed(_) | Rejection::Unreachable(_) => {
+        Rejection::SharedCallFailed(_) | Rejection::Unreachable(_) | Rejection::Unsendable(_) => {
             (StatusCode::BAD_GATEWAY, code::UNAVAILABLE)
         }
         _ => (StatusCode::SERVICE_UNAVAILABLE, code::UNAVAILABLE),

@@ -25,8 +25,8 @@ impl LimitStore for Redis {
                 charge.cost.into(),
                 nanos(charge.max_wait),
             ];
-            let arguments =
-                arguments.into_iter().chain(charge.window.map(nanos)).map(Value::Integer);
+            let of_shape = charge.window.map_or(charge.has_plans.into(), nanos);
+            let arguments = arguments.into_iter().chain([of_shape]).map(Value::Integer);
             let (script, key) = match charge.window {
                 None => (&script::CHARGE, self.link.keys.bucket(limiter, key)),
                 Some(_) => {

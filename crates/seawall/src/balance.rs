@@ -49,9 +49,12 @@
 //! | [`check_health`](Balancer::check_health) | off |
 //! | Time to connect to a base URL | 2 s |
 //!
-//! The last endpoint is never ejected: when all are out, the one that worked last is called all the
-//! same. Whether to stop calling is for the stack's breaker to decide. With no endpoints at all, a
+//! When all are out, calls are spread as usual over those that pass their health checks, or over all
+//! if none does. Whether to stop calling is for the stack's breaker to decide. With no endpoints, a
 //! call is refused with [`Rejection::NoEndpoint`](crate::Rejection).
+//!
+//! A 429 ejects nothing. [`least_loaded`](Balancer::least_loaded) steers round it all the same: each
+//! recent failure or refusal after the first makes an endpoint's load count a quarter more.
 //!
 //! Choosing takes time in proportion to the number of endpoints, which suits up to a few hundred.
 //!

@@ -18,7 +18,8 @@
 //! # Ok::<(), seawall::ConfigError>(())
 //! ```
 //!
-//! It refuses at once, unless `queue` or `max_wait` is set. Waiters go in order of arrival.
+//! It refuses at once, unless `queue` or `max_wait` is set. Waiters go in order of arrival, but
+//! those of high priority wait only behind each other.
 //!
 //! | Setting | Default |
 //! |---|---|
@@ -31,7 +32,8 @@
 //!
 //! [`Bulkhead::adaptive`] finds the limit by itself. It grows while it is being reached and latency
 //! is flat, and settles where the time to a response's head is half as much again as without a queue.
-//! Under lasting overload it halves for a moment now and then, to measure that again. It suits calls
+//! Under lasting overload it halves for a moment now and then, to measure that again, as it does
+//! when a lower limit brings no lower latency. It suits calls
 //! of one kind: key it, or use one for each route, where quick and slow calls mix.
 //! [`priority_by`](BulkheadBuilder::priority_by) sheds the calls that matter least first.
 //!

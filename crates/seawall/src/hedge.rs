@@ -19,7 +19,12 @@
 //! | `budget` | one hedge for every ten calls |
 //! | `reserve` | 50 hedges |
 //!
-//! It repeats the same calls as [`retry`](crate::retry) does, once at most, and over a balancer to
+//! It repeats GET, HEAD, OPTIONS and TRACE, the gRPC methods that are listed, and what
+//! [`safe_if`](HedgeBuilder::safe_if) allows. Unlike [`retry`](crate::retry) it leaves PUT and DELETE
+//! alone: the second of two DELETEs may answer first with a 404, and a PUT that lost may land after
+//! the caller's next write.
+//!
+//! A call is repeated once at most, and over a balancer to
 //! another endpoint. The loser is dropped. If one call fails the other is awaited, and if both do,
 //! the first call's failure stands. A call that fails before its hedge is due is not repeated.
 //!

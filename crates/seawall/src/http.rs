@@ -37,6 +37,8 @@
 //! | `Denied` | 403 | PERMISSION_DENIED | neutral |
 //! | `NoEndpoint` | 503 | UNAVAILABLE | failure |
 //! | `Unreachable` | 502 | UNAVAILABLE | failure |
+//! | `Unsendable` | 502 | UNAVAILABLE | neutral |
+//! | `OutsideBasePath` | 400 | INVALID_ARGUMENT | neutral |
 //! | `SharedCallFailed` | 502 | UNAVAILABLE | neutral |
 //!
 //! A body that is cut short ends with an error, or for gRPC with that status in its trailers.

@@ -38,7 +38,11 @@
 //! Such a call is retried after a failure, or after a 429 or RESOURCE_EXHAUSTED that says when to
 //! come back. `Retry-After` and `grpc-retry-pushback-ms` are added to the pause. The last result
 //! stands if the pause would pass the deadline, if the service asks for more than `max_backoff`, or
-//! if it is one of seawall's own refusals, such as an open circuit or a rate limit.
+//! if it is a [`Rejection`](crate::Rejection) such as an open circuit or a rate limit. Only three
+//! rejections are failures, and so are retried: `TimedOut`, `Unreachable` and `NoEndpoint`.
+//!
+//! A balancer's endpoint speaks only for itself. While there is an available one that the call has
+//! not tried, the retry goes there after the backoff alone, however long a pause was asked for.
 //!
 //! A request body is sent again if it is at most
 //! [`max_replay_size`](crate::http::HttpLayer::max_replay_size) and the failed attempt has let go of

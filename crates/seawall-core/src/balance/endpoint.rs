@@ -20,10 +20,14 @@ use crate::{
     telemetry::{ENDPOINTS, Gauge, Presence},
 };
 
-/// How fast a bad latency is forgotten, so that an endpoint that is being avoided is tried again.
+/// How fast a bad record is forgotten, so that an endpoint that is being avoided is tried again.
 const MEMORY: Duration = Duration::from_secs(5);
-/// The least that a failure counts for, so that failing fast never looks like being fast.
-const PENALTY: Duration = Duration::from_secs(1);
+/// Each strike after the first multiplies an endpoint's load by this. It compounds, so that failing
+/// at once never looks better than being busy.
+const STRIKE_FACTOR: f64 = 1.25;
+const STRIKES_KEPT_BY_SUCCESS: f64 = 0.9;
+/// Bounds how long an endpoint is avoided after it recovers.
+const MAX_STRIKES: f64 = 60.0;
 /// How many health checks in a row an endpoint must fail.
 const FAILED_CHECKS: u32 = 2;
 
@@ -51,7 +55,7 @@ pub enum EndpointState {
     Ejected,
     /// Its health checks fail. It comes back when one passes.
     Unhealthy,
-    /// It would be one of those two, but so would all the others.
+    /// It would be one of those two, but so would all the others, so it is given calls.
     LastResort,
 }
 
@@ -82,7 +86,20 @@ pub(super) struct Vitals {
 struct History {
     /// In seconds, as of when. It jumps up at once, and comes down slowly.
     latency: Option<(f64, Instant)>,
-    last_success: Option<Instant>,
+    /// Recent calls that failed or were refused, as of when. Time and successes wear them away.
+    strikes: Option<(f64, Instant)>,
+}
+
+impl History {
+    fn strikes(&self, now: Instant) -> f64 {
+        self.strikes.map_or(0.0, |(strikes, then)| strikes * kept_after(now - then))
+    }
+
+    fn note_latency(&mut self, took: f64, now: Instant) {
+        let (known, then) = self.latency.unwrap_or((0.0, now));
+        let kept = kept_after(now - then);
+        self.latency = Some((took.max(known * kept + took * (1.0 - kept)), now));
+    }
 }
 
 impl Vitals {
@@ -142,28 +159,34 @@ impl Vitals {
         }
     }
 
-    pub(super) fn last_success(&self) -> Option<Instant> {
-        self.history.lock().last_success
+    /// How many times its load counts, for the calls that it has lately failed or refused.
+    pub(super) fn handicap(&self, now: Instant) -> f64 {
+        STRIKE_FACTOR.powf((self.history.lock().strikes(now) - 1.0).max(0.0))
     }
 
-    /// In seconds. `None` before its first answer.
+    /// In seconds. `None` before its first success.
     pub(super) fn latency(&self, now: Instant) -> Option<f64> {
         self.history.lock().latency.map(|(latency, then)| latency * kept_after(now - then))
     }
 
     fn answered(&self, took: Duration, outcome: Outcome) {
         let (now, mut history) = (Instant::now(), self.history.lock());
-        let (known, then) = history.latency.unwrap_or((0.0, now));
-        let took = match outcome {
-            Outcome::Success => took.as_secs_f64().max(1e-6),
+        let (took, strikes) = (took.as_secs_f64(), history.strikes(now));
+        let known = history.latency.map(|(known, _)| known);
+        match outcome {
+            Outcome::Success => {
+                history.note_latency(took.max(1e-6), now);
+                history.strikes = Some((strikes * STRIKES_KEPT_BY_SUCCESS, now));
+            }
             // All that is known is that it would have taken longer.
-            Outcome::Abandoned => took.as_secs_f64().max(known),
-            Outcome::Failure | Outcome::Neutral => (took.max(PENALTY) * 2).as_secs_f64(),
-        };
-        let kept = kept_after(now - then);
-        history.latency = Some((took.max(known * kept + took * (1.0 - kept)), now));
-        if outcome == Outcome::Success {
-            history.last_success = Some(now);
+            Outcome::Abandoned => history.note_latency(took.max(known.unwrap_or(0.0)), now),
+            Outcome::Failure | Outcome::Neutral => {
+                // Failing fast is not being fast.
+                if let Some(known) = known {
+                    history.note_latency(took.max(known), now);
+                }
+                history.strikes = Some(((strikes + 1.0).min(MAX_STRIKES), now));
+            }
         }
     }
 }

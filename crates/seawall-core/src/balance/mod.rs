@@ -49,7 +49,7 @@ impl Balancer<()> {
         BalancerBuilder::new(Strategy::Weighted)
     }
 
-    /// Takes the better of two at random, by calls in flight and recent latency.
+    /// Takes the better of two at random, by calls in flight, recent latency and recent failures.
     pub fn least_loaded() -> BalancerBuilder {
         BalancerBuilder::new(Strategy::LeastLoaded)
     }

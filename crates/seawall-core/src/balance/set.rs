@@ -1,6 +1,6 @@
 //! The endpoints of one balancer.
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -35,6 +35,32 @@ impl<S> EndpointSet<S> {
     }
 
     pub(super) fn insert(&self, name: String, weight: NonZeroU32, service: S) {
+        self.change([(name, weight, service)], &[]);
+    }
+
+    /// Adds and removes any number of endpoints in one step.
+    pub(super) fn change(
+        &self,
+        joining: impl IntoIterator<Item = (String, NonZeroU32, S)>,
+        leaving: &[&str],
+    ) {
+        let joining: Vec<_> = joining
+            .into_iter()
+            .map(|(name, weight, service)| self.endpoint(name, weight, service))
+            .collect();
+        self.members.rcu(|members| {
+            let mut by_name = BTreeMap::new();
+            by_name.extend(
+                members.iter().chain(&joining).map(|member| (&*member.vitals.name, member)),
+            );
+            for name in leaving {
+                by_name.remove(name);
+            }
+            by_name.into_values().cloned().collect::<Vec<_>>()
+        });
+    }
+
+    fn endpoint(&self, name: String, weight: NonZeroU32, service: S) -> Arc<Endpoint<S>> {
         let label = format!("{} {}", self.settings.name, name.escape_default());
         let breaker = self
             .settings
@@ -45,16 +71,7 @@ impl<S> EndpointSet<S> {
             .build()
             .expect("checked when the balancer was built");
         let vitals = Arc::new(Vitals::new(&self.settings.name, name, weight, breaker.handle()));
-        let endpoint = Arc::new(Endpoint { service: Mutex::new(service), vitals });
-        self.members.rcu(|members| {
-            let mut members = Vec::clone(members);
-            match members.binary_search_by_key(&&endpoint.vitals.name, |member| &member.vitals.name)
-            {
-                Ok(index) => members[index] = endpoint.clone(),
-                Err(index) => members.insert(index, endpoint.clone()),
-            }
-            members
-        });
+        Arc::new(Endpoint { service: Mutex::new(service), vitals })
     }
 
     pub(super) fn remove(&self, name: &str) -> bool {
@@ -67,10 +84,14 @@ impl<S> EndpointSet<S> {
     pub(super) fn statuses(&self) -> Vec<EndpointStatus> {
         let members = self.members.load();
         let mut statuses: Vec<_> = members.iter().map(|member| member.vitals.status()).collect();
-        if statuses.iter().all(|status| status.state != EndpointState::Active)
-            && let Some(index) = last_resort(&members, Trail::default())
-        {
-            statuses[index].state = EndpointState::LastResort;
+        if statuses.iter().all(|status| status.state != EndpointState::Active) {
+            let any_is_healthy =
+                statuses.iter().any(|status| status.state == EndpointState::Ejected);
+            for status in &mut statuses {
+                if status.state == EndpointState::Ejected || !any_is_healthy {
+                    status.state = EndpointState::LastResort;
+                }
+            }
         }
         statuses
     }
@@ -81,37 +102,36 @@ impl<S> EndpointSet<S> {
         S: Clone,
     {
         let (members, trail) = (self.members.load(), Trail::current());
-        let available = members
-            .iter()
-            .map(|member| &*member.vitals)
-            .enumerate()
-            .filter(|(_, vitals)| vitals.is_available());
+        let all = members.iter().map(|member| &*member.vitals).enumerate();
+        let available = all.clone().filter(|(_, vitals)| vitals.is_available());
         let admit = |_| {
-            let farthest = available.clone().map(|(_, vitals)| trail.distance(vitals.id)).max()?;
-            let untried =
-                available.clone().filter(|(_, vitals)| trail.distance(vitals.id) == farthest);
-            let index = self.chooser.choose(self.settings.strategy, untried, key)?;
+            let index = self.choose(available.clone(), key, &trail)?;
             Some((index, Some(members[index].vitals.breaker.try_acquire().ok()?)))
         };
+        // Whether to stop calling altogether is for a breaker further out to decide.
+        let last_resort = || {
+            let healthy = all.clone().filter(|(_, vitals)| vitals.is_healthy());
+            self.choose(healthy, key, &trail).or_else(|| self.choose(all.clone(), key, &trail))
+        };
         let (index, ticket) =
-            (0..CHOICES).find_map(admit).or_else(|| Some((last_resort(&members, trail)?, None)))?;
+            (0..CHOICES).find_map(admit).or_else(|| Some((last_resort()?, None)))?;
 
         let Endpoint { service, vitals } = &*members[index];
-        trail.pick(vitals.id);
+        let has_untried =
+            available.clone().any(|(other, vitals)| other != index && !trail.has_tried(vitals.id));
+        trail.pick(vitals.id, has_untried);
         Some((service.lock().clone(), Visit::new(vitals.clone(), ticket)))
     }
-}
 
-/// Whether to stop calling altogether is for a breaker further out to decide. So when every
-/// endpoint is out, the one that worked last is called all the same.
-fn last_resort<S>(members: &[Arc<Endpoint<S>>], trail: Trail) -> Option<usize> {
-    let promise = |vitals: &Vitals| {
-        (
-            trail.distance(vitals.id),
-            vitals.is_available(),
-            vitals.is_healthy(),
-            vitals.last_success(),
-        )
-    };
-    (0..members.len()).max_by_key(|index| promise(&members[*index].vitals))
+    /// Runs the strategy over the candidates that this call has tried least lately.
+    fn choose<'a>(
+        &self,
+        candidates: impl Iterator<Item = (usize, &'a Vitals)> + Clone,
+        key: Option<Digest>,
+        trail: &Trail,
+    ) -> Option<usize> {
+        let farthest = candidates.clone().map(|(_, vitals)| trail.distance(vitals.id)).max()?;
+        let untried = candidates.filter(|(_, vitals)| trail.distance(vitals.id) == farthest);
+        self.chooser.choose(self.settings.strategy, untried, key, trail.is_repeat())
+    }
 }

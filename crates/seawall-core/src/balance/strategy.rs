@@ -19,6 +19,8 @@ pub(super) enum Strategy {
 #[derive(Debug, Default)]
 pub(super) struct Chooser {
     turn: AtomicUsize,
+    /// Apart, or a retry would use up the turn of the endpoint after the one that failed.
+    repeat_turn: AtomicUsize,
     /// Held while credits move.
     weighing: Mutex<()>,
 }
@@ -30,6 +32,7 @@ impl Chooser {
         strategy: Strategy,
         mut candidates: impl Iterator<Item = (usize, &'a Vitals)> + Clone,
         key: Option<Digest>,
+        is_repeat: bool,
     ) -> Option<usize> {
         let count = || Some(candidates.clone().count()).filter(|count| *count > 0);
         let chosen = match (strategy, key) {
@@ -38,7 +41,8 @@ impl Chooser {
             }
             (Strategy::RoundRobin | Strategy::Hashed, _) => {
                 let count = count()?;
-                candidates.nth(self.turn.fetch_add(1, Relaxed) % count)
+                let turn = if is_repeat { &self.repeat_turn } else { &self.turn };
+                candidates.nth(turn.fetch_add(1, Relaxed) % count)
             }
             (Strategy::Weighted, _) => self.most_owed(candidates),
             (Strategy::LeastLoaded, _) => {
@@ -84,7 +88,7 @@ fn is_less_loaded(one: &Vitals, other: &Vitals) -> bool {
     let now = Instant::now();
     let (own, others) = one.latency(now).zip(other.latency(now)).unwrap_or((1.0, 1.0));
     let load = |vitals: &Vitals, latency: f64| {
-        latency.max(1e-6) * (vitals.in_flight.load(Relaxed) + 1) as f64
+        latency.max(1e-6) * vitals.handicap(now) * (vitals.in_flight.load(Relaxed) + 1) as f64
             / f64::from(vitals.weight.get())
     };
     load(one, own) < load(other, others)

@@ -144,11 +144,8 @@ impl<S> Followed<S> {
     /// An endpoint that is still there keeps its health and its connections.
     fn replace(&mut self, found: BTreeMap<String, S>) {
         let before = std::mem::replace(&mut self.names, found.keys().cloned().collect());
-        for (name, service) in found.into_iter().filter(|(name, _)| !before.contains(name)) {
-            self.endpoints.insert(name, NonZeroU32::MIN, service);
-        }
-        for gone in before.difference(&self.names) {
-            self.endpoints.remove(gone);
-        }
+        let new = found.into_iter().filter(|(name, _)| !before.contains(name));
+        let gone: Vec<_> = before.difference(&self.names).map(String::as_str).collect();
+        self.endpoints.change(new.map(|(name, service)| (name, NonZeroU32::MIN, service)), &gone);
     }
 }

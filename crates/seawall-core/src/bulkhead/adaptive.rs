@@ -5,7 +5,8 @@
 //! from half as much again as the *baseline*, the latency without a queue.
 //!
 //! Under lasting overload the baseline cannot be seen. So now and then the limit is halved for a
-//! window, and again for as long as that makes latency fall.
+//! window, and again for as long as that makes latency fall. The same is done at once when shrinking
+//! the limit does not help, for then the work itself has become slower.
 
 use std::time::Duration;
 
@@ -42,6 +43,14 @@ pub(super) struct Controller {
     next_probe: u32,
     /// While probing, the latency of the window before.
     probing_from: Option<f64>,
+    descent: Option<Descent>,
+}
+
+/// A run of windows that have each shrunk the limit.
+#[derive(Debug)]
+struct Descent {
+    from_limit: f64,
+    worst_latency: f64,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +65,16 @@ struct Window {
 impl Controller {
     pub(super) fn new(range: Range, initial: usize) -> Self {
         let (limit, window) = (initial as f64, Window::default());
-        Self { range, limit, baseline: None, window, number: 0, next_probe: 0, probing_from: None }
+        Self {
+            range,
+            limit,
+            baseline: None,
+            window,
+            number: 0,
+            next_probe: 0,
+            probing_from: None,
+            descent: None,
+        }
     }
 
     pub(super) fn limit(&self) -> usize {
@@ -110,7 +128,9 @@ impl Controller {
             self.baseline.map_or(latency, |baseline| baseline.min(baseline.midpoint(latency)));
         self.baseline = Some(baseline);
         let gradient = (TOLERANCE * baseline / latency).clamp(MAX_SHRINK, MAX_GROWTH);
-        if window.was_full && gradient < SETTLED && self.next_probe == 0 {
+        let is_due = gradient < SETTLED && self.next_probe == 0;
+        let is_futile = self.shrinking_is_futile(gradient, latency);
+        if window.was_full && (is_due || is_futile) {
             return self.probe(latency);
         }
         // A limit that is hardly used has not been shown to be too low, or to be the trouble.
@@ -118,7 +138,21 @@ impl Controller {
         if is_used { self.limit * gradient } else { self.limit }
     }
 
+    /// Whether the limit has halved, or can fall no further, and latency has not followed it.
+    fn shrinking_is_futile(&mut self, gradient: f64, latency: f64) -> bool {
+        if gradient >= 1.0 {
+            self.descent = None;
+            return false;
+        }
+        let descent =
+            self.descent.get_or_insert(Descent { from_limit: self.limit, worst_latency: latency });
+        descent.worst_latency = descent.worst_latency.max(latency);
+        let has_fallen = self.limit <= (descent.from_limit / 2.0).max(self.range.min as f64);
+        has_fallen && latency >= descent.worst_latency * STILL_QUEUEING
+    }
+
     fn probe(&mut self, latency: f64) -> f64 {
+        self.descent = None;
         (self.probing_from, self.next_probe) = (Some(latency), WINDOWS_BETWEEN_PROBES);
         self.limit / 2.0
     }

@@ -31,6 +31,7 @@ pub(super) struct Compartment {
     gauge: Option<Gauge>,
     pub(super) line: Arc<Line>,
     freed: Notify,
+    freed_for_high: Notify,
     pub(super) release: Release,
     pub(super) reader_idle: Duration,
     parked: Mutex<Parked>,
@@ -59,6 +60,7 @@ impl Compartment {
             gauge,
             line: Arc::default(),
             freed: Notify::new(),
+            freed_for_high: Notify::new(),
             release: settings.release,
             reader_idle: settings.reader_idle,
             parked: Mutex::default(),
@@ -106,20 +108,27 @@ impl Compartment {
         Err(self)
     }
 
-    /// Waits for a seat. Only the caller at the front of the line may.
+    /// Waits for a seat. Only the caller at the front of a lane may.
     pub(super) async fn next_seat(self: Arc<Self>, priority: Option<Priority>) -> Seat {
+        let freed =
+            if priority == Some(Priority::High) { &self.freed_for_high } else { &self.freed };
         while !self.take(priority) {
             let now = Instant::now();
             let next_forfeit = self.parked.lock().until.values().next().copied();
             let look_again = next_forfeit.unwrap_or_else(|| after(now, self.reader_idle));
-            let _ = timeout_at(look_again, self.freed.notified()).await;
+            let _ = timeout_at(look_again, freed.notified()).await;
         }
         Seat::new(self)
     }
 
+    fn wake_fronts(&self) {
+        self.freed_for_high.notify_one();
+        self.freed.notify_one();
+    }
+
     fn set_limit(&self, limit: usize) {
         if self.limit.swap(limit, SeqCst) < limit {
-            self.freed.notify_one();
+            self.wake_fronts();
         }
     }
 
@@ -141,7 +150,7 @@ impl Compartment {
         self.in_flight.fetch_sub(1, SeqCst);
         self.gauge.iter().for_each(Gauge::decrement);
         if self.line.len() > 0 {
-            self.freed.notify_one();
+            self.wake_fronts();
         }
     }
 

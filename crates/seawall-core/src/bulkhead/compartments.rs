@@ -82,10 +82,11 @@ impl Compartments {
         match compartment.try_seat(priority) {
             Ok(seat) => Some(Request::Seated(seat)),
             Err(_) if priority == Some(Priority::Low) => None,
-            Err(full) => Some(Request::Queued(
-                full.line.join(self.settings.load().queue()?.length, 1)?,
-                full,
-            )),
+            Err(full) => {
+                let place = full.line.join(self.settings.load().queue()?.length, 1)?;
+                let is_high = priority == Some(Priority::High);
+                Some(Request::Queued(if is_high { place.express() } else { place }, full))
+            }
         }
     }
 

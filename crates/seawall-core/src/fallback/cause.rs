@@ -50,6 +50,8 @@ impl Cause {
             Rejection::RateLimited { .. }
             | Rejection::UploadStalled
             | Rejection::KnownAbsent
+            | Rejection::Unsendable(_)
+            | Rejection::OutsideBasePath
             | Rejection::Denied => None,
         }
     }

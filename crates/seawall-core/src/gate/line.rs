@@ -28,6 +28,8 @@ pub(crate) struct Line {
     cost: AtomicU64,
     /// tokio's mutex is first come, first served.
     front: Mutex<()>,
+    /// The front of a second lane, which shares only the line's bound.
+    express_front: Mutex<()>,
 }
 
 impl Line {
@@ -45,7 +47,7 @@ impl Line {
     pub(crate) fn join(self: &Arc<Self>, length: usize, cost: u32) -> Option<Place> {
         self.waiting.fetch_update(SeqCst, SeqCst, |len| (len < length).then_some(len + 1)).ok()?;
         self.cost.fetch_add(cost.into(), SeqCst);
-        Some(Place { line: self.clone(), cost })
+        Some(Place { line: self.clone(), cost, is_express: false })
     }
 }
 
@@ -54,9 +56,16 @@ impl Line {
 pub(crate) struct Place {
     line: Arc<Line>,
     cost: u32,
+    is_express: bool,
 }
 
 impl Place {
+    /// Moves to the lane in which it waits only behind others that did the same.
+    pub(crate) fn express(mut self) -> Self {
+        self.is_express = true;
+        self
+    }
+
     /// Runs `acquire` on reaching the front. Gives `None` if `until` comes first.
     pub(crate) async fn wait<T>(
         self,
@@ -64,7 +73,8 @@ impl Place {
         acquire: impl Future<Output = T>,
     ) -> Option<T> {
         let in_turn = async {
-            let _front = self.line.front.lock().await;
+            let front = if self.is_express { &self.line.express_front } else { &self.line.front };
+            let _front = front.lock().await;
             acquire.await
         };
         timeout_at(until, in_turn).await.ok()

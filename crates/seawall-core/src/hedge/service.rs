@@ -46,7 +46,7 @@ where
         let (policy, call) = (&self.layer.policy, self.protocol.begin(&request));
         policy.budget.earn(|| policy.settings.load().allowance);
         let (request, allowed) = self.layer.safety.allows(request);
-        let timed = (allowed || call.is_idempotent()).then(|| (policy.clone(), Instant::now()));
+        let timed = (allowed || call.may_overlap()).then(|| (policy.clone(), Instant::now()));
         let due = timed.as_ref().and_then(|(policy, start)| Some(after(*start, policy.delay()?)));
         let (request, second) = match due {
             Some(due) => {
@@ -55,7 +55,7 @@ where
             }
             None => (request, Second::None),
         };
-        let mut trail = Trail::default();
+        let mut trail = Trail::begin();
         let first = Some(trail.scope(|| Dispatch::now(&mut self.inner, request)));
         HedgeFuture { first, alarm: None, trail, second, first_failure: None, call, timed }
     }

@@ -156,7 +156,8 @@ impl<K: Reader> RateLimitBuilder<K> {
     }
 
     /// Gives a request's key another rate than the limiter's own. When a key's plan changes, what
-    /// it has spent stays spent.
+    /// it has spent stays spent, even if that is more than the new plan holds. In a shared limiter
+    /// with plans, the same goes for a change to the limiter's own rate.
     pub fn plan_by<T>(
         mut self,
         plan: impl Fn(&T) -> Option<Plan> + Send + Sync + 'static,

@@ -47,7 +47,7 @@ impl Buckets {
 
         let (this, store) = (self.clone(), store.clone());
         Admission::Later(Box::pin(async move {
-            let charge = demand.quota.for_store(demand.cost, max_wait);
+            let charge = demand.quota.for_store(demand.cost, max_wait, this.settings.has_plans);
             let Ok(charged) = store.charge(&this.settings.name, key, charge).await else {
                 return this.decide_without_store(demand, rules).await;
             };

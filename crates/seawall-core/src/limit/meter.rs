@@ -32,6 +32,10 @@ struct Log {
     total: u64,
     /// A shared store has refused calls of this cost until the meter's `due`.
     refused_cost: u32,
+    /// The most of any plan that the key has had. It may go back to that plan, so calls are kept
+    /// for as long as they could matter there.
+    longest_period: u64,
+    largest_count: u32,
 }
 
 impl Meter {
@@ -39,7 +43,11 @@ impl Meter {
         let detail = match quota.shape {
             Shape::TokenBucket | Shape::LeakyBucket => Detail::Bucket,
             Shape::WarmUp { .. } => Detail::Warmth(0.0),
-            Shape::SlidingWindow => Detail::Log(Box::default()),
+            Shape::SlidingWindow => {
+                let mut log = Box::<Log>::default();
+                log.cover(&quota);
+                Detail::Log(log)
+            }
         };
         Self { quota, due: 0, detail }
     }
@@ -50,10 +58,24 @@ impl Meter {
 
     /// Goes over to another quota of the same shape. What has been spent stays spent.
     pub(super) fn follow(&mut self, quota: &Quota, now: u64) {
-        if self.quota != *quota && matches!(self.detail, Detail::Bucket) {
-            self.due = now + quota.convert(self.debt(now), &self.quota);
+        if self.quota == *quota {
+            return;
+        }
+        match &mut self.detail {
+            Detail::Bucket => self.due = now + quota.convert(self.debt(now), &self.quota),
+            Detail::Log(log) => log.cover(quota),
+            Detail::Warmth(_) => {}
         }
         self.quota = *quota;
+    }
+
+    /// As [`follow`](Self::follow), for a quota that replaces the old one for good. So a bucket
+    /// owes no more than it now holds.
+    pub(super) fn retune(&mut self, quota: &Quota, now: u64) {
+        self.follow(quota, now);
+        if matches!(self.detail, Detail::Bucket) {
+            self.due = self.due.min(now + quota.whole_debt());
+        }
     }
 
     pub(super) fn charge(&mut self, cost: NonZeroU32, at: u64) -> Result<(), Duration> {
@@ -107,7 +129,12 @@ impl Meter {
             (_, Shape::WarmUp { period, .. }) if self.due + nanos(period) > now => {
                 Claim::Weak { rank: self.due }
             }
-            ((_, Duration::ZERO), _) => Claim::Lapsed,
+            ((_, Duration::ZERO), _) => match &self.detail {
+                Detail::Log(log) if log.matters_until() > now => {
+                    Claim::Weak { rank: log.matters_until() - now }
+                }
+                _ => Claim::Lapsed,
+            },
             ((_, reset), _) => Claim::Weak { rank: nanos(reset) },
         }
     }
@@ -129,7 +156,7 @@ impl Meter {
 
     fn spend(&mut self, cost: NonZeroU32, at: u64) {
         match (&mut self.detail, self.quota.shape) {
-            (Detail::Log(log), _) => log.push(cost.get(), at, nanos(self.quota.period)),
+            (Detail::Log(log), _) => log.push(cost.get(), at),
             (Detail::Warmth(warmth), Shape::WarmUp { period, cold_factor }) => {
                 let curve =
                     WarmUp::new(self.quota.interval as f64, nanos(period) as f64, cold_factor);
@@ -144,8 +171,21 @@ impl Meter {
 }
 
 impl Log {
-    fn push(&mut self, cost: u32, at: u64, period: u64) {
-        while let Some((_, gone)) = self.calls.pop_front_if(|(made, _)| *made + period <= at) {
+    fn cover(&mut self, quota: &Quota) {
+        self.longest_period = self.longest_period.max(nanos(quota.period));
+        self.largest_count = self.largest_count.max(quota.count);
+    }
+
+    fn matters_until(&self) -> u64 {
+        self.calls.back().map_or(0, |(made, _)| made + self.longest_period)
+    }
+
+    fn push(&mut self, cost: u32, at: u64) {
+        // A call no longer matters once it is too old for every plan, or later ones fill them all.
+        while let Some((_, gone)) = self.calls.pop_front_if(|(made, oldest)| {
+            *made + self.longest_period <= at
+                || self.total - u64::from(*oldest) >= self.largest_count.into()
+        }) {
             self.total -= u64::from(gone);
         }
         // Threads may read the clock in one order and come here in another.

@@ -111,10 +111,12 @@ impl Meters {
         }
     }
 
-    /// Carries what has been spent over to a new quota.
+    /// Carries what has been spent over to a new quota, up to all that it has.
     pub(super) fn convert(&self, from: &Quota, to: &Quota) {
         let now = self.epoch.nanos_at(Instant::now());
-        let convert = |full_at: u64| Some(now + to.convert(full_at.checked_sub(now)?, from));
+        let convert = |full_at: u64| {
+            Some(now + to.convert(full_at.checked_sub(now)?, from).min(to.whole_debt()))
+        };
         match &self.table {
             Table::Buckets(table) => {
                 table.visit(None, |bucket| _ = bucket.fetch_update(Relaxed, Relaxed, convert))
@@ -122,7 +124,7 @@ impl Meters {
             Table::Any(table) => table.visit(None, |meter| {
                 let mut meter = meter.lock();
                 if meter.quota == *from {
-                    meter.follow(to, now);
+                    meter.retune(to, now);
                 }
             }),
         }

@@ -98,22 +98,32 @@ impl Quota {
         self.count > 0 && cost.get() <= self.burst_for(cost) && span <= nanos(FOREVER)
     }
 
-    /// A debt under another quota, as the same number of tokens, up to all that this one has.
+    /// A debt under another quota, as the same number of tokens.
     pub(super) fn convert(&self, debt: u64, from: &Self) -> u64 {
         let converted =
             (u128::from(debt) * u128::from(self.interval)).div_ceil(from.interval.into());
-        let all = nanos(self.time_for(self.burst_for(NonZeroU32::MIN).into()));
-        converted.min(all.into()) as u64
+        converted.min((2 * nanos(FOREVER)).into()) as u64
+    }
+
+    /// The debt of an empty bucket.
+    pub(super) fn whole_debt(&self) -> u64 {
+        nanos(self.time_for(self.burst_for(NonZeroU32::MIN).into()))
     }
 
     /// The same call as a store is asked to decide it.
-    pub(super) fn for_store(&self, cost: NonZeroU32, max_wait: Duration) -> Charge {
+    pub(super) fn for_store(
+        &self,
+        cost: NonZeroU32,
+        max_wait: Duration,
+        has_plans: bool,
+    ) -> Charge {
         Charge {
             interval: Duration::from_nanos(self.interval),
             window: (self.shape == Shape::SlidingWindow).then_some(self.period),
             burst: self.burst_for(cost),
             cost: cost.get(),
             max_wait,
+            has_plans,
         }
     }
 }

@@ -72,6 +72,12 @@ pub trait Call<Res, Err> {
         false
     }
 
+    /// Whether two copies of the call may run at once, and either's answer stand. Being idempotent
+    /// is not enough: the second of two deletes finds nothing, and a write may land after a later one.
+    fn may_overlap(&self) -> bool {
+        false
+    }
+
     /// What the service said about being called again.
     fn pushback(&self, _result: &Result<Res, Err>) -> Pushback {
         Pushback::Unsaid

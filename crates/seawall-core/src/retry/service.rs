@@ -49,11 +49,21 @@ where
             (request, allowed) if allowed || call.is_idempotent() => {
                 let (request, spare) = self.protocol.keep(request);
                 let (service, policy) = (self.inner.clone(), policy.clone());
-                (request, Some(Again { service, spare, call, policy, attempts_made: 1 }))
+                (
+                    request,
+                    Some(Again {
+                        service,
+                        spare,
+                        call,
+                        policy,
+                        attempts_made: 1,
+                        not_before: None,
+                    }),
+                )
             }
             (request, _) => (request, None),
         };
-        let mut trail = Trail::default();
+        let mut trail = Trail::begin();
         let attempt = Some(trail.scope(|| Dispatch::now(&mut self.inner, request)));
         RetryFuture { attempt, trail, pause: None, again }
     }
@@ -77,33 +87,41 @@ struct Again<S, C, Spare> {
     call: C,
     policy: Arc<Policy>,
     attempts_made: u32,
+    /// The latest time that any attempt was told to stay away until.
+    not_before: Option<Instant>,
 }
 
 impl<S, C, Spare> Again<S, C, Spare> {
     /// How long to pause before another attempt, if the result and the time left call for one.
     #[inline]
-    fn delay<Res, Err>(&self, result: &Result<Res, Err>) -> Option<Duration>
+    fn delay<Res, Err>(&mut self, result: &Result<Res, Err>, trail: &Trail) -> Option<Duration>
     where
         C: Call<Res, Err>,
     {
         let outcome = self.call.judge(result);
-        // Our own refusals would only be met again.
+        // Our own refusals, unless they are failures, would only be met again.
         if outcome != Outcome::Failure
             && (outcome != Outcome::Neutral || self.call.rejection(result).is_some())
         {
             return None;
         }
         let settings = self.policy.settings.load();
-        let asked = match self.call.pushback(result) {
-            Pushback::After(time) if time <= settings.max_backoff() => time,
-            Pushback::Unsaid if outcome == Outcome::Failure => Duration::ZERO,
+        let now = Instant::now();
+        match self.call.pushback(result) {
+            Pushback::After(time) => self.not_before = self.not_before.max(Some(after(now, time))),
+            Pushback::Unsaid if outcome == Outcome::Failure => {}
             _ => return None,
-        };
+        }
+        // An endpoint speaks only for itself.
+        let not_before = self.not_before.filter(|_| !trail.has_untried());
+        let asked = not_before.map_or(Duration::ZERO, |time| time - now);
+        if asked > settings.max_backoff() {
+            return None;
+        }
         // Added to what was asked, so that callers who were told the same do not return together.
         let delay = asked + settings.backoff(self.attempts_made);
         let deadlines = [Deadline::current().map(Deadline::instant), self.call.caller_deadline()];
-        let in_time =
-            deadlines.into_iter().flatten().all(|deadline| after(Instant::now(), delay) < deadline);
+        let in_time = deadlines.into_iter().flatten().all(|deadline| after(now, delay) < deadline);
         (self.attempts_made < settings.attempts && in_time).then_some(delay)
     }
 }
@@ -126,8 +144,10 @@ where
             }
             let attempt = take(&mut this.attempt.as_mut().as_pin_mut());
             let result = ready!(this.trail.scope(|| attempt.poll(cx)));
-            let Some((delay, again)) =
-                this.again.as_mut().and_then(|again| Some((again.delay(&result)?, again)))
+            let Some((delay, again)) = this
+                .again
+                .as_mut()
+                .and_then(|again| Some((again.delay(&result, this.trail)?, again)))
             else {
                 return Poll::Ready(result);
             };

@@ -35,6 +35,9 @@ pub struct Charge {
     pub cost: u32,
     /// The call is refused, and takes nothing, if it would have to wait longer.
     pub max_wait: Duration,
+    /// Whether a key's quota may differ from call to call. If so, a converted debt must be kept
+    /// whole. If not, it may be cut to what the new bucket holds.
+    pub has_plans: bool,
 }
 
 /// A store's decision on a [`Charge`].

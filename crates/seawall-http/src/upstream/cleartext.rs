@@ -2,22 +2,27 @@
 
 use std::{
     fmt, io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Request, Response, Uri, Version, header::HOST, uri::Authority};
+use http::{Method, Request, Response, Uri, Version, header::HOST, uri::Authority};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::{
-    client::legacy::Client,
+    client::legacy::{self, Client},
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use seawall_core::BoxFuture;
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tower::{BoxError, Service};
+
+use super::blame::{RequestAtFault, blames_request};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 /// How long an HTTP/2 connection with calls on it may be silent before it is pinged. It is the
@@ -35,6 +40,8 @@ struct Connections {
     http1: Client<Dialer, AnyBody>,
     /// One connection carries every call. A pool would open one for each authority that callers name.
     http2: Mutex<Option<http2::SendRequest<AnyBody>>>,
+    has_spoken_http1: AtomicBool,
+    has_spoken_http2: AtomicBool,
 }
 
 impl Cleartext {
@@ -43,11 +50,65 @@ impl Cleartext {
         let http1 = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(dialer.clone());
-        Self(Arc::new(Connections { dialer, http1, http2: Mutex::new(None) }))
+        Self(Arc::new(Connections {
+            dialer,
+            http1,
+            http2: Mutex::new(None),
+            has_spoken_http1: AtomicBool::new(false),
+            has_spoken_http2: AtomicBool::new(false),
+        }))
     }
 }
 
 impl Connections {
+    async fn call(&self, request: Request<AnyBody>) -> Result<Response<Incoming>, BoxError> {
+        let (version, is_tunnel) = (request.version(), request.method() == Method::CONNECT);
+        let error = match self.send(request).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        let never_connected =
+            error.is::<io::Error>() || error.downcast_ref().is_some_and(legacy::Error::is_connect);
+        if never_connected || blames_request(&error) {
+            return Err(error);
+        }
+        let is_unwelcome = is_tunnel || Box::pin(self.speaks_only_other_than(version)).await;
+        Err(if is_unwelcome { RequestAtFault(error).into() } else { error })
+    }
+
+    async fn send(&self, request: Request<AnyBody>) -> Result<Response<Incoming>, BoxError> {
+        let has_spoken = self.has_spoken(request.version());
+        let response = match request.version() {
+            Version::HTTP_2 => self.send_http2(request).await?,
+            _ => self.http1.request(request).await?,
+        };
+        has_spoken.store(true, Relaxed);
+        Ok(response)
+    }
+
+    fn has_spoken(&self, version: Version) -> &AtomicBool {
+        if version == Version::HTTP_2 { &self.has_spoken_http2 } else { &self.has_spoken_http1 }
+    }
+
+    /// A server hangs up on a version that it does not know just as a broken one does on any. So
+    /// one that has never answered is asked something harmless in each.
+    async fn speaks_only_other_than(&self, version: Version) -> bool {
+        let other = if version == Version::HTTP_2 { Version::HTTP_11 } else { Version::HTTP_2 };
+        let speaks = |version| self.has_spoken(version).load(Relaxed);
+        for asked in [version, other] {
+            if !speaks(version) && !speaks(other) {
+                _ = timeout(CONNECT_WITHIN, self.ask_options(asked)).await;
+            }
+        }
+        speaks(other) && !speaks(version)
+    }
+
+    async fn ask_options(&self, version: Version) -> Result<(), BoxError> {
+        let uri = Uri::builder().scheme("http").authority(&*self.dialer.0).path_and_query("*");
+        let request = Request::options(uri.build()?).version(version).body(AnyBody::default())?;
+        self.send(request).await.map(drop)
+    }
+
     async fn send_http2(
         &self,
         mut request: Request<AnyBody>,
@@ -91,12 +152,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (connections, request) =
             (self.0.clone(), request.map(|body| body.map_err(Into::into).boxed_unsync()));
-        Box::pin(async move {
-            match request.version() {
-                Version::HTTP_2 => connections.send_http2(request).await,
-                _ => Ok(connections.http1.request(request).await?),
-            }
-        })
+        Box::pin(async move { connections.call(request).await })
     }
 }
 

@@ -1,12 +1,13 @@
 //! A server at a base URL, as an endpoint for a balancer.
 
 mod balancer;
+mod blame;
 mod cleartext;
+mod confine;
 
 use std::{
     convert::Infallible,
     error::Error,
-    iter,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -17,9 +18,10 @@ use http::{
     header::HOST,
     uri::{Authority, Scheme},
 };
-use seawall_core::{BoxFuture, Rejection, SharedFailure, config::BadSetting, protocol::Call};
+use seawall_core::{BoxFuture, Rejection, config::BadSetting, protocol::Call};
 use tower::{BoxError, Service, ServiceExt};
 
+use self::blame::{RequestAtFault, rejection_for};
 pub use self::{
     balancer::{UpstreamBalancerExt, UpstreamBuilderExt},
     cleartext::Cleartext,
@@ -28,8 +30,19 @@ use crate::{Body, Http, HttpCall};
 
 /// Sends requests to one base URL, whatever their own scheme and authority.
 ///
-/// It never fails: a server that cannot be reached is a 502, or for gRPC UNAVAILABLE, with
-/// [`Rejection::Unreachable`] in its extensions.
+/// It never fails. A call that gets no answer is a response with a [`Rejection`] in its extensions:
+///
+/// | Cause | Rejection | HTTP | Counts against the server |
+/// |---|---|---|---|
+/// | The server cannot be reached, or breaks off | `Unreachable` | 502 | yes |
+/// | It speaks only the other version of HTTP, or hyper refuses the request | `Unsendable` | 502 | no |
+/// | There is a base path, and the target is `*`, a CONNECT, or has a `..` segment, encoded or not | `OutsideBasePath` | 400 | no |
+///
+/// If a server breaks off before it has ever answered, [`Cleartext`] sends it `OPTIONS *` to learn
+/// which version it speaks.
+///
+/// These responses are made inside any layer, so a layer's `render` does not see them. To change
+/// them, map the responses that hold a `Rejection`.
 #[derive(Clone, Debug)]
 pub struct Upstream<C = Cleartext> {
     base: Arc<Base>,
@@ -164,19 +177,23 @@ where
         if call.is_grpc {
             *request.version_mut() = Version::HTTP_2;
         }
-        let sending = self.base.redirect(&mut request).map(|()| client.oneshot(request));
+        let sending = if !self.base.path.is_empty() && confine::may_escape(&request) {
+            Err(Rejection::OutsideBasePath)
+        } else {
+            let redirected = self.base.redirect(&mut request);
+            redirected
+                .map(|()| client.oneshot(request))
+                .map_err(|error| rejection_for(&RequestAtFault(error).into()))
+        };
         Box::pin(async move {
-            let error = match sending {
+            let why = match sending {
                 Ok(sending) => match sending.await {
                     Ok(response) => return Ok(response.map(Body::new)),
-                    Err(error) => error.into(),
+                    Err(error) => rejection_for(&error.into()),
                 },
-                Err(error) => error,
+                Err(why) => why,
             };
-            let causes = iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
-            let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-            tracing::debug!(error = text, "endpoint unreachable");
-            call.reject(Rejection::Unreachable(SharedFailure::from_error(&text)))
+            call.reject(why)
         })
     }
 }

@@ -11,11 +11,14 @@ end
 local turn = math.max(now, taken_at(-(count - cost + 1)) + window, taken_at(-1))
 local wait = (turn - now) * 1000
 if wait <= max_wait then
+  -- The key may go back to a larger or longer plan, so neither the list nor its life is shortened.
+  local kept = math.max(count, redis.call('LLEN', key))
+  local life = math.max(math.ceil((turn + window - now) / 1000) + 1, redis.call('PTTL', key))
   for _ = 1, cost do
     redis.call('RPUSH', key, text(turn))
   end
-  redis.call('LTRIM', key, -count, -1)
-  redis.call('PEXPIRE', key, text(math.ceil((turn + window - now) / 1000) + 1))
+  redis.call('LTRIM', key, -kept, -1)
+  redis.call('PEXPIRE', key, text(life))
 end
 
 local length = redis.call('LLEN', key)
@@ -28,4 +31,4 @@ while gone < beyond do
     beyond = middle
   end
 end
-return {wait, wait + (length - gone) * interval}
+return {wait, wait + math.min(length - gone, count) * interval}

@@ -1,0 +1,48 @@
+//! Whether a call that got no answer is the request's fault or the server's.
+
+use std::{error::Error, fmt, iter};
+
+use hyper_util::client::legacy;
+use seawall_core::{Rejection, SharedFailure};
+use tower::BoxError;
+
+/// Marks an error that a healthy server would have led to as well.
+#[derive(Debug)]
+pub(super) struct RequestAtFault(pub(super) BoxError);
+
+impl fmt::Display for RequestAtFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the server does not take such a request")
+    }
+}
+
+impl Error for RequestAtFault {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+pub(super) fn rejection_for(error: &BoxError) -> Rejection {
+    let text = causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    tracing::debug!(error = text, "no answer from the endpoint");
+    let failure = SharedFailure::from_error(&text);
+    if blames_request(error) {
+        Rejection::Unsendable(failure)
+    } else {
+        Rejection::Unreachable(failure)
+    }
+}
+
+pub(super) fn blames_request(error: &BoxError) -> bool {
+    // hyper-util hides its kinds of error. Only those for a request that it refuses have no source.
+    let is_refusal = |error: &legacy::Error| !error.is_connect() && error.source().is_none();
+    causes(error).any(|cause| {
+        cause.is::<RequestAtFault>()
+            || cause.downcast_ref().is_some_and(hyper::Error::is_user)
+            || cause.downcast_ref().is_some_and(is_refusal)
+    })
+}
+
+fn causes(error: &BoxError) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    iter::successors(Some(&**error as &(dyn Error + 'static)), |error| (*error).source())
+}
