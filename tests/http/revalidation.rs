@@ -99,7 +99,7 @@ async fn a_304_that_is_one_callers_own_reaches_nobody_else() {
 async fn a_304_for_another_version_renews_nothing() {
     let origin = expired(&[FRESH, TAG]).await;
     let leader = origin.will_give(304, &[("etag", "\"b\"")], "").get(&[]).await;
-    assert_eq!((&*leader.text, leader.header("etag")), ("stored", TAG.1));
+    assert_eq!((&*leader.text, leader.header("etag")), ("stored", ""));
     assert_eq!(origin.get(&[]).await.text, "unscripted");
     assert_eq!(origin.was_sent("if-none-match"), "");
 }
@@ -137,4 +137,58 @@ async fn a_304_with_a_shorter_vary_does_not_widen_who_is_given_the_response() {
     assert_eq!(renewed.headers.get_all("vary").iter().count(), 2);
     assert_eq!(origin.get(&[]).await.text, "stored");
     assert_eq!(origin.get(&[("accept-encoding", "br")]).await.text, "unscripted");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_user_is_told_neither_joins_nor_displaces_the_public_response() {
+    let public = [("cache-control", "public, max-age=5, stale-if-error=600"), TAG];
+    let (origin, alice) = (expired(&public).await, [("cookie", "alice")]);
+    let own = origin.will_give(304, &[("x-user", "alice")], "").get(&alice).await;
+    assert_eq!((&*own.text, own.header("x-user")), ("stored", "alice"));
+    origin.will_give(200, &[("cache-control", "private")], "alice's").get(&alice).await;
+
+    let other = origin.will_give(500, &[], "").get(&[]).await;
+    assert_eq!((&*other.text, origin.calls()), ("stored", 4));
+    assert!(!other.headers.contains_key("x-user"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_304_about_another_version_or_variant_is_stored_nowhere() {
+    let (modified, older) = (("last-modified", LONG_AGO), "Mon, 01 Jan 1990 00:00:00 GMT");
+    for (validator, said) in [
+        (TAG, ("etag", "\"other\"")),
+        (modified, ("last-modified", older)),
+        (modified, ("vary", "accept-encoding")),
+    ] {
+        let origin = expired(&[FRESH, validator]).await;
+        origin.will_give(304, &[("cache-control", "max-age=3600"), said], "");
+        let once = origin.get(&[("if-none-match", TAG.1)]).await;
+        assert_eq!((&*once.text, once.header("cache-control")), ("stored", "no-store"), "{said:?}");
+        assert_eq!(origin.will_give(200, &[FRESH], "new").get(&[]).await.text, "new", "{said:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_odd_answer_to_one_callers_range_reaches_no_other() {
+    let part = [FRESH, ("content-range", "bytes 0-1/10")];
+    for (status, fields) in [(400, &part[..1]), (500, &part[..1]), (200, &part)] {
+        let origin = Scripted::new();
+        origin.will_give(status, fields, "01").get(&[("range", "bytes=0-1")]).await;
+        assert_eq!(origin.will_give(200, &[FRESH], "whole").get(&[]).await.text, "whole");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_response_without_validators_is_not_made_a_304() {
+    let (origin, ahead) = (Scripted::new(), "Fri, 01 Jan 2100 00:00:00 GMT");
+    origin.will_give(200, &[("cache-control", "no-store"), ("date", LONG_AGO)], "new");
+    assert_eq!(origin.get(&[("if-modified-since", ahead)]).await.text, "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_time_that_a_body_takes_counts_towards_its_age() {
+    let (origin, body) = (Scripted::new(), seawall_testkit::http::trickle(1, secs(4)));
+    let head = Response::builder().header("cache-control", "max-age=2").header("content-length", 1);
+    origin.will_respond(head.body(body).unwrap()).get(&[]).await;
+    assert_eq!(origin.will_give(200, &[], "new").get(&[]).await.text, "new");
 }

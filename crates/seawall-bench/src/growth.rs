@@ -3,15 +3,15 @@
 //! Each figure is from one pass on one thread. Memory is what the allocator was asked for and has
 //! not been given back.
 
-use std::{
-    hint::black_box,
-    time::{Duration, Instant},
-};
+use std::{hint::black_box, time::Duration};
 
 use allocation_counter::measure;
 use seawall::prelude::*;
 use seawall_testkit::{Job, Origin, call, spawn_all};
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::Instant,
+};
 use tower::BoxError;
 
 const KEYS: [u32; 2] = [100_000, 1_000_000];

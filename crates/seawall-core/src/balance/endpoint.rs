@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
+    Rejection,
     breaker::{BreakerHandle, State, Ticket},
     gate::Pass,
     key::Digester,
     protocol::{Call, Guard, Outcome, Upload, Watch},
-    telemetry::{ENDPOINTS, Gauge, Presence},
+    telemetry::{ENDPOINTS, Gauge, Presence, Rejections},
 };
 
 /// How fast a bad record is forgotten, so that an endpoint that is being avoided is tried again.
@@ -78,6 +79,7 @@ pub(super) struct Vitals {
     pub(super) breaker: BreakerHandle,
     failed_checks: AtomicU32,
     layer: Arc<str>,
+    rejected: Rejections,
     presence: Mutex<Presence>,
     history: Mutex<History>,
 }
@@ -120,6 +122,7 @@ impl Vitals {
             breaker,
             failed_checks: AtomicU32::new(0),
             layer: layer.clone(),
+            rejected: Rejections::new(layer),
             presence: Mutex::new(presence(layer, "healthy")),
             history: Mutex::default(),
         }
@@ -230,6 +233,11 @@ impl Pass for Visit {
     }
 
     fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
+        if let Some(why @ (Rejection::Unreachable(_) | Rejection::Unsendable(_))) =
+            call.rejection(result)
+        {
+            self.vitals.rejected.count(why);
+        }
         call.watch(result, self);
     }
 }

@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode, header::CONTENT_LENGTH};
+use http::{
+    HeaderMap, Response, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_RANGE},
+};
 use seawall_core::{
     Rejection,
     share::{Capture, Failure, Kind, Terms},
 };
+use tokio::time::Instant;
 use tower::BoxError;
 
 use super::{
@@ -20,7 +24,7 @@ use super::{
     stored::{Content, Snapshot, Stored},
     unary,
     validators::can_be_revalidated,
-    verdict::{Permission, Verdict, is_banned},
+    verdict::{Permission, Verdict, is_banned, tags_in},
 };
 use crate::Body;
 
@@ -33,7 +37,9 @@ const KEEP_FOR_REVALIDATION: Duration = Duration::from_hours(1);
 impl HttpRules {
     pub(super) fn capture_error(&self, memo: &Memo, failure: Option<Failure>) -> Capture<Stored> {
         match failure {
-            Some(Failure::Error(failure)) if !memo.class.has_credentials => {
+            Some(Failure::Error(failure))
+                if !memo.class.has_credentials && !memo.sent_conditions() =>
+            {
                 let audience =
                     Audience::new(false, Match::AllHeaders, [].into(), &memo.headers, &self.roles);
                 Capture::FailedWith(Stored(Content::Error(audience, failure)))
@@ -56,10 +62,15 @@ impl HttpRules {
         let verdict = match &reply {
             Some(reply) if unary::ran_out_of_time(reply, failed) => return Capture::Nothing,
             _ if memo.is_grpc => unary::narrow(verdict, response, reply.as_ref(), failed),
+            _ if is_the_callers_own(memo, response) => Verdict::NotThisOne,
             _ => verdict,
         };
         let Permission { is_public, matching, vary, terms } = match verdict {
             Verdict::Share(permission) => permission,
+            // One user's own page does not displace the public one.
+            Verdict::Never if class.has_credentials && memo.basis.is_some() => {
+                return unshareable(class, failed, None);
+            }
             Verdict::NotThisOne => return unshareable(class, failed, None),
             Verdict::Never => return unshareable(class, failed, Some(Kind::Unshareable)),
         };
@@ -67,7 +78,7 @@ impl HttpRules {
         let audience = Audience::new(is_public, matching, vary, &memo.headers, &self.roles);
         let head = Snapshot::of_head(response, failed);
         let is_value = !failed || (matching == Match::Vary && may_store_failure(memo, response));
-        let terms = final_terms(terms, memo, &head);
+        let (terms, head_came) = (final_terms(terms, memo, &head), Instant::now());
         let with_body = move |read| match read {
             Read::PastLimits => unshareable(class, failed, Some(Kind::Unshareable)),
             Read::Abandoned => Capture::Nothing,
@@ -76,6 +87,11 @@ impl HttpRules {
                 unshareable(class, failed, Some(Kind::Unshareable))
             }
             Read::Whole(body) => {
+                let terms = terms.map(|mut terms| {
+                    terms.age += terms.ttl.map_or(Duration::ZERO, |_| head_came.elapsed());
+                    terms.tags.extend(body.trailers.iter().flat_map(|trailers| tags_in(trailers)));
+                    terms
+                });
                 let stored = Stored(Content::Response(audience, Snapshot { body, ..head }));
                 if is_value { Capture::Value(stored, terms) } else { Capture::FailedWith(stored) }
             }
@@ -98,6 +114,14 @@ impl HttpRules {
     }
 }
 
+/// Whether the response may be shaped by its caller's range, conditions or credentials, although
+/// its status and headers would let it be shared.
+fn is_the_callers_own<B>(memo: &Memo, response: &Response<B>) -> bool {
+    let is_odd =
+        response.status().as_u16() >= 400 || response.headers().contains_key(CONTENT_RANGE);
+    memo.validation == Validation::Personal || (is_odd && memo.sent_conditions())
+}
+
 /// A 5xx that declares its freshness is stored, but never in place of a good response, which
 /// stale-if-error may need.
 fn may_store_failure<B>(memo: &Memo, response: &Response<B>) -> bool {
@@ -111,17 +135,17 @@ fn may_store_failure<B>(memo: &Memo, response: &Response<B>) -> bool {
 fn final_terms(mut terms: Terms, memo: &Memo, head: &Snapshot) -> Option<Terms> {
     terms.tags.push(target(&memo.uri).into());
     terms.renews_basis = memo.validation == Validation::Confirmed;
-    if memo.validation == Validation::Doubtful {
-        let none = Some(Duration::ZERO);
-        (terms.ttl, terms.stale_while_revalidate, terms.stale_if_error) = (none, none, none);
-    } else if !memo.is_grpc && can_be_revalidated(head) {
+    if !memo.is_grpc && can_be_revalidated(head) {
         terms.keep_as_basis = KEEP_FOR_REVALIDATION;
     }
     (!Directives::parse(&memo.headers).no_store).then_some(terms)
 }
 
 fn trailers_ban_sharing(trailers: &HeaderMap) -> bool {
-    is_banned(&Directives::parse(trailers), trailers)
+    let directives = Directives::parse(trailers);
+    is_banned(&directives, trailers)
+        || directives.no_cache
+        || directives.max_age == Some(Duration::ZERO)
 }
 
 /// Sends the waiters on in parallel. With a `kind`, later callers do not wait either.

@@ -5,13 +5,14 @@
 
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
-    header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE},
+    header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE},
 };
 use seawall_core::share::Purpose;
 use tokio::time::Instant;
 
 use super::{
     audience::Class,
+    directives::Directives,
     relay::Read,
     resource::original_uri,
     stored::{CACHE_STATUS, Snapshot},
@@ -50,6 +51,8 @@ pub(super) enum Validation {
     Asked,
     /// The cache's, and the basis still holds.
     Confirmed,
+    /// The cache's, and the basis holds, but the 304's headers may be one user's own.
+    Personal,
     /// The cache's, but the 304 cannot renew the basis, which serves this once and is dropped.
     Doubtful,
 }
@@ -97,16 +100,26 @@ impl Memo {
         was_stored || purpose == Purpose::Refresh || (purpose == Purpose::Fill && is_promising)
     }
 
+    /// Whether the origin was given the caller's own range or conditions.
+    pub(super) fn sent_conditions(&self) -> bool {
+        self.class.is_conditional && self.validation == Validation::Untouched
+    }
+
     /// Turns a 304 for the cache's own conditions into the whole response that it stands for.
     pub(super) fn restore<B>(&mut self, response: &mut Response<Body<B>>) {
         let is_answer =
             self.validation == Validation::Asked && response.status() == StatusCode::NOT_MODIFIED;
         let Some(basis) = self.basis.as_ref().filter(|_| is_answer) else { return };
-        let headers = validators::updated(&basis.headers, response.headers());
-        let holds = validators::name_one_version(&basis.headers, response.headers());
-        self.validation = match holds && headers.len() <= MAX_FIELDS {
-            true => Validation::Confirmed,
-            false => Validation::Doubtful,
+        let mut headers = validators::updated(&basis.headers, response.headers());
+        let holds = validators::renews(response.headers(), &basis.headers);
+        let said = Directives::parse(response.headers());
+        self.validation = if !holds || headers.len() > MAX_FIELDS {
+            validators::disown(&mut headers);
+            Validation::Doubtful
+        } else if self.class.has_credentials && !said.public && said.s_maxage.is_none() {
+            Validation::Personal
+        } else {
+            Validation::Confirmed
         };
         *response.headers_mut() = headers;
         *response.status_mut() = basis.status;
@@ -114,15 +127,20 @@ impl Memo {
     }
 
     pub(super) fn finish<B>(self, response: &mut Response<Body<B>>) {
-        let is_restored = matches!(self.validation, Validation::Confirmed | Validation::Doubtful);
+        let holds = matches!(self.validation, Validation::Confirmed | Validation::Personal);
+        let is_restored = holds || self.validation == Validation::Doubtful;
         let status = match self.basis {
             Some(_) if is_restored => "seawall; fwd=stale; fwd-status=304",
             Some(_) => "seawall; fwd=stale",
             None => "seawall; fwd=miss",
         };
         response.headers_mut().append(CACHE_STATUS, HeaderValue::from_static(status));
-        if self.validation != Validation::Untouched {
-            let whole = self.basis.as_ref().filter(|_| is_restored).map(|basis| &basis.body);
+        // `Date` can stand in for `Last-Modified` only in a stored response: a new one may differ.
+        let can_be_judged = self.headers.contains_key(IF_NONE_MATCH)
+            || response.headers().contains_key(LAST_MODIFIED);
+        let is_new = matches!(self.validation, Validation::Unconditional | Validation::Asked);
+        if holds || (is_new && can_be_judged) {
+            let whole = self.basis.as_ref().filter(|_| holds).map(|basis| &basis.body);
             self.wish.grant(response, whole);
         }
     }

@@ -27,18 +27,26 @@ pub(super) fn named_in(response: &HeaderMap, uri: &Uri, request: &HeaderMap) -> 
 ///
 /// Either scheme counts: behind a proxy that ends TLS, a server does not know its own.
 fn resolve(reference: &str, host: Option<&str>, path: &str) -> Option<Uri> {
+    // Queries as servers write them, such as `?f[a]=1`, are often not valid in a URI.
+    let (reference, query) =
+        reference.split_at(reference.find(['?', '#']).unwrap_or(reference.len()));
     let reference = UriReferenceStr::new(reference).ok()?;
     let is_web =
         |scheme: &str| ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme));
     let is_here = match reference.authority_str() {
         Some(other) => {
-            host?.eq_ignore_ascii_case(other) && reference.scheme_str().is_none_or(is_web)
+            without_default_port(host?).eq_ignore_ascii_case(without_default_port(other))
+                && reference.scheme_str().is_none_or(is_web)
         }
         None => reference.scheme_str().is_none(),
     };
     let base = format!("{OWN_HOST}{path}");
     let base = UriAbsoluteStr::new(&base).ok().filter(|_| is_here)?;
-    reference.resolve_against(base).to_string().parse().ok()
+    format!("{}{query}", reference.resolve_against(base)).parse().ok()
+}
+
+fn without_default_port(authority: &str) -> &str {
+    authority.strip_suffix(":80").or_else(|| authority.strip_suffix(":443")).unwrap_or(authority)
 }
 
 #[cfg(test)]
@@ -47,6 +55,15 @@ mod tests {
 
     use super::*;
     use crate::testing::seeded;
+
+    #[test]
+    fn a_default_port_and_a_query_with_brackets_are_understood() {
+        for reference in ["/j?f[a]=1", "http://shop.test:80/j?f[a]=1#top", "j?f[a]=1"] {
+            let url = resolve(reference, Some("shop.test"), "/i").unwrap();
+            assert_eq!(url.path_and_query().unwrap(), "/j?f[a]=1");
+        }
+        assert_eq!(resolve("http://shop.test:81/j", Some("shop.test"), "/i"), None);
+    }
 
     proptest! {
         #![proptest_config(seeded())]

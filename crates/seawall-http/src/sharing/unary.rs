@@ -95,7 +95,12 @@ pub(super) fn narrow<B>(
         Some(Read::PastLimits) => return Verdict::Never,
         _ => return Verdict::NotThisOne,
     };
-    match grpc::status(response.headers()).or_else(|| grpc::status(body.trailers.as_deref()?)) {
+    match body
+        .trailers
+        .as_deref()
+        .and_then(grpc::status)
+        .or_else(|| grpc::status(response.headers()))
+    {
         Some(code::OK) if is_one_message(&body.data) => {}
         Some(code::OK) => return Verdict::Never,
         Some(code::NOT_FOUND) => permission.terms.kind = Kind::NotFound,

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode,
-    header::{AGE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, VARY},
+    header::{
+        AGE, CACHE_CONTROL, DATE, ETAG, EXPIRES, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
+        LAST_MODIFIED, VARY,
+    },
 };
 
 use super::{fields::list, freshness::date, stored::Snapshot};
@@ -31,8 +34,27 @@ pub(super) fn ask(stored: &Snapshot, request: &mut HeaderMap) {
     }
 }
 
-pub(super) fn name_one_version(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
-    entity_tag(stored).zip(entity_tag(not_modified)).is_none_or(|(old, new)| match_weakly(old, new))
+/// Whether a 304 is about the stored response (RFC 9111, section 4.3.4).
+pub(super) fn renews(not_modified: &HeaderMap, stored: &HeaderMap) -> bool {
+    // If it varies in a new way, the stored bytes may be another variant than this caller's.
+    let is_known = |name: &[u8]| list(stored, &VARY).any(|old| old.eq_ignore_ascii_case(name));
+    let varies_as_before = || list(not_modified, &VARY).all(is_known);
+    match entity_tag(stored).zip(entity_tag(not_modified)) {
+        Some((old, new)) if old == new && !old.starts_with(b"W/") => true,
+        Some((old, new)) => match_weakly(old, new) && varies_as_before(),
+        None => {
+            let dates = date(stored, &LAST_MODIFIED).zip(date(not_modified, &LAST_MODIFIED));
+            dates.is_none_or(|(old, new)| old == new) && varies_as_before()
+        }
+    }
+}
+
+/// Keeps every cache from storing a body that may be outdated, or taking it for another version.
+pub(super) fn disown(headers: &mut HeaderMap) {
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    for name in [ETAG, EXPIRES, LAST_MODIFIED] {
+        headers.remove(name);
+    }
 }
 
 /// The stored headers, brought up to date by those of a 304.

@@ -141,9 +141,11 @@ pub(super) fn names_event_stream(media_type: &[u8]) -> bool {
 }
 
 fn tags<B>(response: &Response<B>) -> Vec<String> {
-    let in_header =
-        list(response.headers(), &CACHE_TAG).map(|tag| String::from_utf8_lossy(tag).into());
     let in_extension =
         response.extensions().get::<CacheTags>().into_iter().flat_map(|tags| tags.0.clone());
-    in_header.chain(in_extension).collect()
+    tags_in(response.headers()).chain(in_extension).collect()
+}
+
+pub(super) fn tags_in(fields: &HeaderMap) -> impl Iterator<Item = String> {
+    list(fields, &CACHE_TAG).map(|tag| String::from_utf8_lossy(tag).into())
 }

@@ -131,7 +131,10 @@ async fn it_streams_both_ways_with_trailers_and_drains_on_sigterm() {
 #[tokio::test]
 async fn an_upstream_that_cannot_be_reached_is_a_502() {
     let (_, closed) = listen().await;
-    assert_eq!(Gateway::start(closed, "").await.get("/").send().await.status, 502);
+    let gateway = Gateway::start(closed, "").await;
+    assert_eq!(gateway.get("/").send().await.status, 502);
+    let metrics = ask(gateway.admin, Method::GET, "/metrics").send().await.text;
+    assert!(metrics.contains(r#"seawall_rejected_total{layer="balancer",cause="unreachable"} 1"#));
 }
 
 #[tokio::test]
