@@ -3,6 +3,7 @@
 mod growth;
 mod layers;
 mod redis;
+mod route;
 
 use clap::Parser;
 use tower::BoxError;
@@ -16,6 +17,8 @@ enum Benchmark {
     Redis(redis::Options),
     /// Time and memory as keys and waiters grow.
     Growth,
+    /// An axum route behind four layers, beside the bare route. Needs Linux and wrk.
+    Route,
 }
 
 fn main() -> Result<(), BoxError> {
@@ -27,5 +30,6 @@ fn main() -> Result<(), BoxError> {
         Benchmark::Layers(options) => layers::run(&options),
         Benchmark::Redis(options) => redis::run(&options),
         Benchmark::Growth => growth::run(),
+        Benchmark::Route => route::run(),
     }
 }
