@@ -12,6 +12,12 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    /// The error for a setting of this layer, or for its name if that is at fault too.
+    #[doc(hidden)]
+    pub fn of(layer: &Arc<str>, setting: &'static str, problem: impl fmt::Display) -> Self {
+        Check::layer(layer).map_or_else(|error| error, |check| check.fault(setting, problem))
+    }
+
     /// The name of the layer that was being built.
     pub fn layer(&self) -> &str {
         &self.layer

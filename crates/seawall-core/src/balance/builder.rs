@@ -85,8 +85,7 @@ impl<S, K> Balancer<S, K> {
     /// The error for a setting of this balancer.
     #[doc(hidden)]
     pub fn fault(&self, BadSetting { setting, problem }: BadSetting) -> ConfigError {
-        Check::layer(&self.0.endpoints.settings.name)
-            .map_or_else(|error| error, |check| check.fault(setting, problem))
+        ConfigError::of(&self.0.endpoints.settings.name, setting, problem)
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Cache, CacheBuilder, CacheStats, Codec, HotKey, engine::Traits};
 use crate::store::StoreError;
 use crate::{
     ConfigError,
-    config::{Check, IntoLayer},
+    config::IntoLayer,
     dispatch::opaque_debug,
     protocol::{Pattern, Protocol, plain_layer},
     retune::Retune,
@@ -104,9 +104,7 @@ impl<R: CacheRules> CacheLayer<R> {
     {
         let (engine, rules) = (&self.cache.0.engine, self.rules.clone());
         let Route::Read(slot) = rules.route(&request()) else {
-            return Err(
-                Check::layer(&engine.name)?.fault("keep_warm", "this request is never cached")
-            );
+            return Err(ConfigError::of(&engine.name, "keep_warm", "this request is never cached"));
         };
         engine.keep_warm(slot, every, move || {
             let request = request();

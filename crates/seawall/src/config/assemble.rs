@@ -13,7 +13,7 @@ use super::{
     table::{Table, set},
 };
 use crate::{
-    Breaker, ConfigError, Hedge, HttpCache, HttpCoalesce, Retry, Stack, Timeout,
+    ConfigError, Hedge, HttpCache, HttpCoalesce, Retry, Stack, Timeout,
     http::{HttpExt, HttpLayer},
     stack::StackBuilder,
 };
@@ -51,7 +51,7 @@ impl Tables {
             stack = stack.client_limit(table.keying().apply(builder, Key::ClientIp));
         }
         if let Some(table) = &self.breaker {
-            let builder = table.adjust(Breaker::builder().name(&site.spot("breaker").name));
+            let builder = table.builder(&site.spot("breaker").name);
             stack = stack.breaker(table.keying().apply(builder, Key::Global));
         }
         if let Some(table) = &self.origin_limit {
@@ -98,8 +98,7 @@ impl Tables {
             stack = stack.client_limit(table.builder(&site.spot("client_limit"))?);
         }
         if let Some(table) = &self.breaker {
-            stack =
-                stack.breaker(table.adjust(Breaker::builder().name(&site.spot("breaker").name)));
+            stack = stack.breaker(table.builder(&site.spot("breaker").name));
         }
         if let Some(table) = &self.origin_limit {
             stack = stack.origin_limit(table.builder(&site.spot("origin_limit"))?);

@@ -12,7 +12,7 @@ use super::{
     units::{Parse, Text, Time, words},
 };
 use crate::{
-    Balancer, Breaker, ConfigError,
+    Balancer, ConfigError,
     balance::{Upstream, UpstreamBalancerExt},
     key::PerRequest,
 };
@@ -116,7 +116,7 @@ impl BalancerConfig {
         if let Some(key) = ejection.keying().http_only {
             return Err(check.fault("ejection", format_args!("takes no `{key}`")));
         }
-        ejection.adjust(Breaker::builder().name("balancer.ejection")).build()?;
+        ejection.builder("balancer.ejection").build()?;
         let builder = builder.ejection(|breaker| ejection.adjust(breaker));
 
         let balancer = keying.apply(builder, Key::Global).build()?;

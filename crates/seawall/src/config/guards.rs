@@ -9,7 +9,7 @@ use super::{
     units::{OrOff, Rate, Text, Time, words},
 };
 use crate::{
-    Bulkhead, ConfigError, RateLimit, Timeout,
+    Breaker, Bulkhead, ConfigError, RateLimit, Timeout,
     breaker::{BreakerBuilder, Window},
     bulkhead::{BulkheadBuilder, Release},
     limit::{RateLimitBuilder, WithoutStore},
@@ -102,6 +102,10 @@ keyed_table! {
 }
 
 impl BreakerTable {
+    pub(super) fn builder(&self, name: &str) -> BreakerBuilder {
+        self.adjust(Breaker::builder().name(name))
+    }
+
     pub(super) fn adjust(&self, builder: BreakerBuilder) -> BreakerBuilder {
         let builder = set!(builder, self => consecutive_failures, failure_rate, slow_call_rate);
         let builder = set!(builder, self => slow_call, window, min_calls, max_keys);

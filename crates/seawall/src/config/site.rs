@@ -76,7 +76,7 @@ pub(super) struct Spot<'a> {
 
 impl Spot<'_> {
     pub(super) fn fault(&self, key: &'static str, problem: impl Display) -> ConfigError {
-        Check::layer(&self.name).map_or_else(|error| error, |check| check.fault(key, problem))
+        ConfigError::of(&self.name, key, problem)
     }
 
     pub(super) fn require(
