@@ -11,7 +11,7 @@ use tokio::{
 };
 
 /// Ready once `at` has come. Sets the timer, or moves it, as need be.
-#[inline]
+#[inline(always)]
 pub(crate) fn poll_alarm(
     mut alarm: Pin<&mut Option<Sleep>>,
     at: Instant,

@@ -19,7 +19,7 @@ pub(crate) enum Dispatch<S: Service<Req>, Req> {
 
 impl<S: Service<Req>, Req> Dispatch<S, Req> {
     /// Calls the service where it stands if it is ready, which spares a clone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(service: &mut S, request: Req) -> Self
     where
         S: Clone,
@@ -27,36 +27,51 @@ impl<S: Service<Req>, Req> Dispatch<S, Req> {
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Self::Called(service.call(request)),
             Poll::Ready(Err(error)) => Self::Unready(Some(error)),
-            Poll::Pending => {
-                // The polled instance may hold a place in a queue, so it leaves with the call.
-                let fresh = service.clone();
-                Self::later(std::mem::replace(service, fresh), request)
-            }
+            Poll::Pending => Self::Readying(Self::take_along(service, request)),
         }
+    }
+
+    /// The polled instance may hold a place in a queue, so it leaves with the call.
+    #[cold]
+    fn take_along(service: &mut S, request: Req) -> Box<(S, Option<Req>)>
+    where
+        S: Clone,
+    {
+        let fresh = service.clone();
+        Box::new((std::mem::replace(service, fresh), Some(request)))
     }
 
     /// Leaves the service alone until the first poll.
     pub(crate) fn later(service: S, request: Req) -> Self {
         Self::Readying(Box::new((service, Some(request))))
     }
+
+    #[cold]
+    fn poll_call(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        match self.as_mut().project() {
+            Projected::Called(_) => {}
+            Projected::Unready(error) => return Poll::Ready(Err(take(error))),
+            Projected::Readying(waiting) => {
+                let (service, request) = &mut **waiting;
+                ready!(service.poll_ready(cx))?;
+                let future = service.call(take(request));
+                self.set(Self::Called(future));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
 }
 
 impl<S: Service<Req>, Req> Future for Dispatch<S, Req> {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            match self.as_mut().project() {
-                Projected::Called(future) => return future.poll(cx),
-                Projected::Unready(error) => return Poll::Ready(Err(take(error))),
-                Projected::Readying(waiting) => {
-                    let (service, request) = &mut **waiting;
-                    ready!(service.poll_ready(cx))?;
-                    let future = service.call(take(request));
-                    self.set(Self::Called(future));
-                }
+            if let Projected::Called(future) = self.as_mut().project() {
+                return future.poll(cx);
             }
+            ready!(self.as_mut().poll_call(cx))?;
         }
     }
 }

@@ -1,10 +1,14 @@
 //! Changing a layer's settings while calls go on.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use tower::util::Either;
 
 use crate::{protocol::Off, time::nanos};
@@ -37,6 +41,39 @@ impl<A: Retune, B: Retune> Retune for Either<A, B> {
             (Self::Right(layer), Self::Right(model)) => layer.retune(model),
             _ => {}
         }
+    }
+}
+
+/// Settings that every call reads. Until they first change, that takes no atomic write.
+#[derive(Debug)]
+pub(crate) struct Live<T> {
+    built: T,
+    changed: OnceLock<ArcSwap<T>>,
+}
+
+impl<T: Copy> Live<T> {
+    pub(crate) fn new(built: T) -> Self {
+        Self { built, changed: OnceLock::new() }
+    }
+
+    #[inline]
+    pub(crate) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        let changed;
+        read(match self.changed.get() {
+            None => &self.built,
+            Some(latest) => {
+                changed = **latest.load();
+                &changed
+            }
+        })
+    }
+
+    pub(crate) fn get(&self) -> T {
+        self.read(|settings| *settings)
+    }
+
+    pub(crate) fn replace(&self, settings: T) -> T {
+        *self.changed.get_or_init(|| ArcSwap::from_pointee(self.built)).swap(settings.into())
     }
 }
 

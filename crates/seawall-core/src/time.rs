@@ -16,7 +16,7 @@ pub fn after(start: Instant, wait: Duration) -> Instant {
 /// A duration in nanoseconds, at most [`FOREVER`].
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
-    duration.min(FOREVER).as_nanos() as u64
+    if duration.as_secs() < FOREVER.as_secs() { duration } else { FOREVER }.as_nanos() as u64
 }
 
 /// Turns instants into nanoseconds since a layer was built, which fit in an atomic.
@@ -26,6 +26,10 @@ pub(crate) struct Epoch(Instant);
 impl Epoch {
     pub(crate) fn now() -> Self {
         Self(Instant::now())
+    }
+
+    pub(crate) fn instant_at(self, nanos: u64) -> Instant {
+        self.0 + Duration::from_nanos(nanos)
     }
 
     #[inline]

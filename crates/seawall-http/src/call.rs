@@ -134,7 +134,8 @@ where
     }
 
     #[inline]
-    fn watch(&self, result: &mut Result<Response<Body<B>>, Err>, mut guard: impl Guard) {
+    fn watch(&self, result: &mut Result<Response<Body<B>>, Err>, guard: &mut Option<impl Guard>) {
+        let Some(mut guard) = guard.take() else { return };
         let head = self.judge(result);
         let Ok(response) = result else { return guard.settle(head) };
         let status_follows = self.is_grpc

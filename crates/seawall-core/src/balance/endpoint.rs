@@ -232,13 +232,18 @@ impl Pass for Visit {
         }
     }
 
-    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
+    fn finish<Res, Err>(
+        this: &mut Option<Self>,
+        call: &impl Call<Res, Err>,
+        result: &mut Result<Res, Err>,
+    ) {
         if let Some(why @ (Rejection::Unreachable(_) | Rejection::Unsendable(_))) =
             call.rejection(result)
+            && let Some(visit) = this
         {
-            self.vitals.rejected.count(why);
+            visit.vitals.rejected.count(why);
         }
-        call.watch(result, self);
+        call.watch(result, this);
     }
 }
 

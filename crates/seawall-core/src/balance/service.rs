@@ -62,7 +62,11 @@ where
         };
         endpoints.tally.admitted.increment();
         visit.start(|| self.protocol.watch_upload(&mut request));
-        GatedFuture::admitted(call, visit, Dispatch::now(&mut self.inner, (service, request)))
+        GatedFuture::passing(
+            Some(call),
+            Some(visit),
+            Dispatch::now(&mut self.inner, (service, request)),
+        )
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) struct Circuit {
     engine: Mutex<Engine>,
     /// The engine's spell and the flags above, written whenever its lock is let go.
     summary: AtomicU64,
-    epoch: Epoch,
+    pub(super) epoch: Epoch,
     /// When the latest call started, to within `grain`, so that it is seldom written.
     latest_start: AtomicU64,
     /// One more than `latest_start` as it stood at the latest success, which so needs no clock.
@@ -77,19 +77,23 @@ impl Circuit {
 
     #[inline]
     pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket, Rejection> {
-        let summary = self.summary.load(Acquire);
-        let entry = if summary & PASSING != 0 {
-            Entry::Ordinary { spell: summary >> FLAG_BITS }
-        } else {
-            self.update(|engine| engine.admit(Instant::now()))?
+        let entry = match self.passing_spell() {
+            Some(spell) => Entry::Ordinary { spell },
+            None => self.update(|engine| engine.admit(Instant::now()))?,
         };
         Ok(Ticket::new(self.clone(), entry))
     }
 
+    /// `None` unless every call passes.
+    #[inline]
+    pub(super) fn passing_spell(&self) -> Option<u64> {
+        let summary = self.summary.load(Acquire);
+        (summary & PASSING != 0).then_some(summary >> FLAG_BITS)
+    }
+
     #[inline]
     pub(super) fn would_admit(&self) -> bool {
-        self.summary.load(Acquire) & PASSING != 0
-            || self.update(|engine| engine.would_admit(Instant::now()))
+        self.passing_spell().is_some() || self.update(|engine| engine.would_admit(Instant::now()))
     }
 
     #[inline]
@@ -119,6 +123,7 @@ impl Circuit {
     }
 
     /// Changes the engine and tells watchers, under the lock so that they hear in order.
+    #[inline(never)]
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Engine) -> T) -> T {
         let mut engine = self.engine.lock();
         let before = engine.state();
@@ -144,8 +149,8 @@ impl Circuit {
 
     /// True for the first call of each grain of time.
     #[inline]
-    pub(super) fn note_start(&self, now: Instant) -> bool {
-        let (now, latest) = (self.epoch.nanos_at(now), self.latest_start.load(Relaxed));
+    pub(super) fn note_start(&self, now: u64) -> bool {
+        let latest = self.latest_start.load(Relaxed);
         let is_first = now > latest + self.grain || latest == 0;
         if is_first {
             self.latest_start.store(now.max(1), Relaxed);
@@ -166,8 +171,8 @@ impl Circuit {
     }
 
     /// Whether a call has waited longer than it is known to take, with no success since its start.
-    pub(super) fn looks_hung(&self, start: Instant, waited: Duration) -> bool {
-        let just_before = self.epoch.nanos_at(start).saturating_sub(self.grain);
+    pub(super) fn looks_hung(&self, start: u64, waited: Duration) -> bool {
+        let just_before = start.saturating_sub(self.grain);
         nanos(waited) > self.slowest_success.load(Relaxed)
             && self.latest_success.load(Relaxed) <= just_before
             && waited >= self.engine.lock().settings.slow_call

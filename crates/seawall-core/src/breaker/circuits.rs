@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
-use super::{State, Ticket, Transition, builder::Settings, circuit::Circuit};
+use super::{State, Ticket, Transition, builder::Settings, circuit::Circuit, engine::Entry};
 use crate::{
     gate::{Admission, Gate},
     key::{Facts, KeyId, KeyTable},
@@ -39,6 +39,7 @@ impl Circuits {
         }
     }
 
+    #[inline]
     pub(super) fn shared(&self) -> &Arc<Circuit> {
         self.table.shared()
     }
@@ -98,6 +99,11 @@ impl Gate for Circuits {
     type Pass = Ticket;
 
     #[inline]
+    fn enter_at_once(&self, facts: &Facts) -> Option<Ticket> {
+        let spell = self.shared().passing_spell().filter(|_| facts.key.is_none())?;
+        Some(Ticket::new(self.shared().clone(), Entry::Ordinary { spell }))
+    }
+
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Ticket> {
         this.with(facts.key, Circuit::admit).into()
     }

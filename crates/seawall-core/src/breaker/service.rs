@@ -5,7 +5,7 @@ use std::{
 
 use tower::Service;
 
-use super::{Circuits, Ticket};
+use super::{Circuits, Ticket, engine::Entry};
 use crate::{
     Rejection,
     dispatch::Dispatch,
@@ -23,12 +23,40 @@ pub struct BreakerService<S, P> {
     inner: S,
     door: Arc<Door<Circuits, Global>>,
     protocol: P,
+    /// The closed spell in which a ready service was promised its call. That needs no ticket yet.
+    reserved: Option<u64>,
     decision: Option<Result<Ticket, Rejection>>,
 }
 
 impl<S, P> BreakerService<S, P> {
     pub(super) fn new(inner: S, door: Arc<Door<Circuits, Global>>, protocol: P) -> Self {
-        Self { inner, door, protocol, decision: None }
+        Self { inner, door, protocol, reserved: None, decision: None }
+    }
+
+    #[cold]
+    fn poll_decision<E>(
+        &mut self,
+        mut poll_ready: impl FnMut(&mut S) -> Poll<Result<(), E>>,
+    ) -> Poll<Result<(), E>> {
+        self.reserved = None;
+        loop {
+            self.decision.take_if(|decision| decision.is_err());
+            let decision = self.take_decision();
+            let Ok(ticket) = self.decision.insert(decision) else { return Poll::Ready(Ok(())) };
+            match poll_ready(&mut self.inner) {
+                Poll::Pending if ticket.wait_for_readiness() => return Poll::Pending,
+                Poll::Pending => self.decision = None,
+                ready => {
+                    ticket.wait_for_call();
+                    return ready;
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn take_decision(&mut self) -> Result<Ticket, Rejection> {
+        self.decision.take().unwrap_or_else(|| self.door.gate.shared().admit())
     }
 }
 
@@ -49,37 +77,32 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        loop {
-            let decision = self
-                .decision
-                .take()
-                .filter(Result::is_ok)
-                .unwrap_or_else(|| self.door.gate.shared().admit());
-            let Ok(ticket) = self.decision.insert(decision) else { return Poll::Ready(Ok(())) };
-            match self.inner.poll_ready(cx) {
-                Poll::Pending if ticket.wait_for_readiness() => return Poll::Pending,
-                Poll::Pending => self.decision = None,
-                ready => {
-                    ticket.wait_for_call();
-                    return ready;
-                }
+        if self.decision.is_none() {
+            self.reserved = self.reserved.or(self.door.gate.shared().passing_spell());
+            if self.reserved.is_some()
+                && let ready @ Poll::Ready(_) = self.inner.poll_ready(cx)
+            {
+                return ready;
             }
         }
+        self.poll_decision(|inner| inner.poll_ready(cx))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let call = self.protocol.begin(&request);
-        match self.decision.take().unwrap_or_else(|| self.door.gate.shared().admit()) {
-            Ok(mut ticket) => {
-                self.door.tally.admitted.increment();
-                ticket.start(|| self.protocol.watch_upload(&mut request));
-                GatedFuture::admitted(call, ticket, Dispatch::Called(self.inner.call(request)))
-            }
-            Err(why) => {
-                self.door.tally.rejected.count(&why);
-                GatedFuture::refused(call, why.into())
-            }
-        }
+        let mut ticket = match self.reserved.take() {
+            Some(spell) => Ticket::new(self.door.gate.shared().clone(), Entry::Ordinary { spell }),
+            None => match self.take_decision() {
+                Ok(ticket) => ticket,
+                Err(why) => {
+                    self.door.tally.rejected.count(&why);
+                    return GatedFuture::refused(call, why.into());
+                }
+            },
+        };
+        self.door.tally.admitted.increment();
+        ticket.start(|| self.protocol.watch_upload(&mut request));
+        GatedFuture::passing(Some(call), Some(ticket), Dispatch::Called(self.inner.call(request)))
     }
 }

@@ -19,14 +19,15 @@ pub struct Ticket {
     entry: Entry,
     stage: Stage,
     upload: Option<Upload>,
-    /// Whether this is one of the few calls from which the circuit learns how long successes take.
-    is_timed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Admitted,
-    Started(Instant),
+    /// At this time on the circuit's clock.
+    Started(u64),
+    /// The same, for one of the few calls from which the circuit learns how long successes take.
+    Timed(u64),
     /// A good head has come.
     Streaming {
         slow: bool,
@@ -37,7 +38,7 @@ enum Stage {
 impl Ticket {
     #[inline]
     pub(super) fn new(circuit: Arc<Circuit>, entry: Entry) -> Self {
-        Self { circuit, entry, stage: Stage::Admitted, upload: None, is_timed: false }
+        Self { circuit, entry, stage: Stage::Admitted, upload: None }
     }
 
     /// Tells the breaker how the call went.
@@ -60,8 +61,16 @@ impl Ticket {
         self.stage = Stage::Admitted;
     }
 
+    #[cold]
+    fn abandon(&mut self) {
+        let panicked =
+            matches!(self.stage, Stage::Started(_) | Stage::Timed(_)) && std::thread::panicking();
+        self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
+    }
+
     /// How long the service has kept the caller waiting. Time spent uploading is not its.
-    fn waited(&self, start: Instant) -> Duration {
+    fn waited(&self, start: u64) -> Duration {
+        let start = self.circuit.epoch.instant_at(start);
         match self.upload.as_ref().map(Upload::progress) {
             Some((UploadPhase::AwaitingCaller, _)) => Duration::ZERO,
             Some((_, progress)) => progress.max(start).elapsed(),
@@ -71,14 +80,14 @@ impl Ticket {
 
     #[inline]
     fn note_success(&self) {
-        let start = if let Stage::Started(start) = self.stage { Some(start) } else { None };
-        self.circuit.note_success(start.filter(|_| self.is_timed).map(|start| self.waited(start)));
+        let start = if let Stage::Timed(start) = self.stage { Some(start) } else { None };
+        self.circuit.note_success(start.map(|start| self.waited(start)));
     }
 
     #[inline]
     fn counts_as_slow(&self) -> bool {
         match self.stage {
-            Stage::Started(start) => {
+            Stage::Started(start) | Stage::Timed(start) => {
                 self.circuit.slow_from.get().is_some_and(|slow| self.waited(start) >= slow)
             }
             Stage::Streaming { slow } => slow,
@@ -86,17 +95,16 @@ impl Ticket {
         }
     }
 
-    #[inline]
-    fn sample(&self, outcome: Outcome) -> Option<Sample> {
+    #[cold]
+    fn sample_of_no_success(&self, outcome: Outcome) -> Option<Sample> {
         let caller_broke_off = || {
             self.upload.as_ref().is_some_and(|upload| upload.progress().0 == UploadPhase::Broken)
         };
         let failed = match (outcome, self.stage) {
-            (Outcome::Success, _) => false,
             _ if caller_broke_off() => return None,
             (Outcome::Failure, _) => true,
             // Another library's timeout looks just like an impatient caller, except that nothing succeeds.
-            (Outcome::Abandoned, Stage::Started(start))
+            (Outcome::Abandoned, Stage::Started(start) | Stage::Timed(start))
                 if self.circuit.looks_hung(start, self.waited(start))
                     || Deadline::was_missed_after(self.waited(start)) =>
             {
@@ -108,7 +116,7 @@ impl Ticket {
             {
                 false
             }
-            (Outcome::Abandoned | Outcome::Neutral, _) => return None,
+            _ => return None,
         };
         Some(Sample { failed, slow: self.counts_as_slow() })
     }
@@ -117,9 +125,9 @@ impl Ticket {
 impl Pass for Ticket {
     #[inline]
     fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
-        let now = Instant::now();
-        self.is_timed |= self.circuit.note_start(now);
-        self.stage = Stage::Started(now);
+        let now = self.circuit.epoch.nanos_at(Instant::now());
+        self.stage =
+            if self.circuit.note_start(now) { Stage::Timed(now) } else { Stage::Started(now) };
         self.upload = upload();
         if let Entry::Probe { id } = self.entry {
             self.circuit.update(|engine| engine.probe_started(id, self.upload.clone()));
@@ -127,18 +135,24 @@ impl Pass for Ticket {
     }
 
     #[inline]
-    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
-        call.watch(result, self);
+    fn finish<Res, Err>(
+        this: &mut Option<Self>,
+        call: &impl Call<Res, Err>,
+        result: &mut Result<Res, Err>,
+    ) {
+        call.watch(result, this);
     }
 }
 
 impl Guard for Ticket {
     #[inline]
     fn settle(&mut self, outcome: Outcome) {
-        if outcome == Outcome::Success {
+        let sample = if outcome == Outcome::Success {
             self.note_success();
-        }
-        let sample = self.sample(outcome);
+            Some(Sample { failed: false, slow: self.counts_as_slow() })
+        } else {
+            self.sample_of_no_success(outcome)
+        };
         self.stage = Stage::Settled;
         self.circuit.record(self.entry, sample);
     }
@@ -159,10 +173,8 @@ impl Guard for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        match self.stage {
-            Stage::Settled => {}
-            Stage::Started(_) if std::thread::panicking() => self.settle(Outcome::Failure),
-            _ => self.settle(Outcome::Abandoned),
+        if !matches!(self.stage, Stage::Settled) {
+            self.abandon();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One count of calls in flight, and the seats that it hands out.
+//! One count of calls in flight.
 
 use std::{
     collections::BTreeMap,
@@ -19,13 +19,21 @@ use super::{
     Priority, Release,
     adaptive::{Controller, Range},
     builder::Settings,
+    seat::{Seat, Use},
 };
-use crate::{gate::Line, key::Claim, protocol::Outcome, telemetry::Gauge, time::after};
+use crate::{
+    gate::Line,
+    key::Claim,
+    protocol::Outcome,
+    telemetry::Gauge,
+    time::{Epoch, after},
+};
 
 #[derive(Debug)]
 pub(super) struct Compartment {
     limit: AtomicUsize,
     controller: Option<Mutex<Controller>>,
+    epoch: Epoch,
     in_flight: AtomicUsize,
     /// Absent from the compartment for all keys, whose calls are counted in their own.
     gauge: Option<Gauge>,
@@ -56,6 +64,7 @@ impl Compartment {
         Arc::new(Self {
             limit: AtomicUsize::new(limit),
             controller: adaptive.map(|range| Mutex::new(Controller::new(range, limit))),
+            epoch: Epoch::now(),
             in_flight: AtomicUsize::new(0),
             gauge,
             line: Arc::default(),
@@ -72,6 +81,7 @@ impl Compartment {
         self.in_flight.load(SeqCst)
     }
 
+    #[inline]
     pub(super) fn limit(&self) -> usize {
         self.limit.load(SeqCst)
     }
@@ -96,11 +106,18 @@ impl Compartment {
         }
     }
 
+    /// Takes a seat under a fixed limit, if one is free and nobody waits.
+    #[inline]
+    pub(super) fn free_seat(self: &Arc<Self>) -> Option<Seat> {
+        (self.controller.is_none() && self.line.len() == 0 && self.take_below(self.limit()))
+            .then(|| Seat { compartment: self.clone(), state: Use::Held })
+    }
+
     /// Takes a seat if one is free and nobody of the same priority or higher waits for it.
     #[inline]
     pub(super) fn try_seat(self: Arc<Self>, priority: Option<Priority>) -> Result<Seat, Arc<Self>> {
         if (self.line.len() == 0 || priority == Some(Priority::High)) && self.take(priority) {
-            return Ok(Seat::new(self));
+            return Ok(self.seat());
         }
         if let Some(controller) = &self.controller {
             controller.lock().turned_away();
@@ -118,7 +135,16 @@ impl Compartment {
             let look_again = next_forfeit.unwrap_or_else(|| after(now, self.reader_idle));
             let _ = timeout_at(look_again, freed.notified()).await;
         }
-        Seat::new(self)
+        self.seat()
+    }
+
+    /// For a call that has been counted.
+    fn seat(self: Arc<Self>) -> Seat {
+        let state = self.controller.as_ref().map_or(Use::Held, |controller| Use::Timed {
+            window: controller.lock().admitted(self.in_flight.load(SeqCst)),
+            start: self.epoch.nanos_at(Instant::now()),
+        });
+        Seat { compartment: self, state }
     }
 
     fn wake_fronts(&self) {
@@ -133,25 +159,50 @@ impl Compartment {
     }
 
     #[inline]
-    fn take(&self, priority: Option<Priority>) -> bool {
+    pub(super) fn take(&self, priority: Option<Priority>) -> bool {
         let limit = priority.map_or(self.limit(), |priority| priority.share_of(self.limit()));
-        let add = |count| (count < limit).then_some(count + 1);
-        let take = || self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
-        let is_taken = take() || {
+        self.take_below(limit) || {
             self.reclaim(Instant::now());
-            take()
-        };
+            self.take_below(limit)
+        }
+    }
+
+    #[inline]
+    fn take_below(&self, limit: usize) -> bool {
+        let add = |count| (count < limit).then_some(count + 1);
+        let is_taken = self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
         self.gauge.iter().filter(|_| is_taken).for_each(Gauge::increment);
         is_taken
     }
 
     #[inline]
-    fn give_back(&self) {
+    pub(super) fn give_back(&self) {
         self.in_flight.fetch_sub(1, SeqCst);
         self.gauge.iter().for_each(Gauge::decrement);
         if self.line.len() > 0 {
             self.wake_fronts();
         }
+    }
+
+    pub(super) fn adapt(&self, window: u32, start: u64, outcome: Outcome) {
+        if let Some(mut controller) = self.controller.as_ref().map(Mutex::lock) {
+            let took = self.epoch.nanos_at(Instant::now()).saturating_sub(start);
+            controller.ended(window, Duration::from_nanos(took), outcome);
+            self.set_limit(controller.limit());
+        }
+    }
+
+    pub(super) fn park(&self) -> u64 {
+        let mut parked = self.parked.lock();
+        let number = parked.next_number;
+        parked.next_number += 1;
+        parked.until.insert(number, after(Instant::now(), self.reader_idle));
+        number
+    }
+
+    /// False if the seat was forfeit.
+    pub(super) fn unpark(&self, number: u64) -> bool {
+        self.parked.lock().until.remove(&number).is_some()
     }
 
     #[cold]
@@ -162,72 +213,6 @@ impl Compartment {
         {
             oldest.remove();
             self.give_back();
-        }
-    }
-}
-
-/// One call's share of a compartment, given back when dropped.
-#[derive(Debug)]
-pub(super) struct Seat {
-    pub(super) compartment: Arc<Compartment>,
-    parked_as: Option<u64>,
-    /// For an adaptive limit, the call's window and start, until its answer has been timed.
-    timing: Option<(u32, Instant)>,
-}
-
-impl Seat {
-    #[inline]
-    fn new(compartment: Arc<Compartment>) -> Self {
-        let timing = compartment.controller.as_ref().map(|controller| {
-            (controller.lock().admitted(compartment.in_flight.load(SeqCst)), Instant::now())
-        });
-        Self { compartment, parked_as: None, timing }
-    }
-
-    /// The head of the response has come, or never will.
-    #[inline]
-    pub(super) fn answered(&mut self, outcome: impl FnOnce() -> Outcome) {
-        if let (Some((window, start)), Some(controller)) =
-            (self.timing.take(), &self.compartment.controller)
-        {
-            let (outcome, mut controller) = (outcome(), controller.lock());
-            controller.ended(window, start.elapsed(), outcome);
-            self.compartment.set_limit(controller.limit());
-        }
-    }
-
-    /// Starts the time in which the caller must read on.
-    pub(super) fn park(&mut self) {
-        let mut parked = self.compartment.parked.lock();
-        let number = parked.next_number;
-        parked.next_number += 1;
-        parked.until.insert(number, after(Instant::now(), self.compartment.reader_idle));
-        self.parked_as = Some(number);
-    }
-
-    /// The caller reads on. False if the seat was forfeit and no other is free.
-    pub(super) fn resume(&mut self) -> bool {
-        let seated = self.leave_parking() || self.compartment.take(None);
-        if seated {
-            self.parked_as = None;
-        }
-        seated
-    }
-
-    /// Whether the seat is still this call's.
-    #[inline]
-    fn leave_parking(&self) -> bool {
-        self.parked_as
-            .is_none_or(|number| self.compartment.parked.lock().until.remove(&number).is_some())
-    }
-}
-
-impl Drop for Seat {
-    #[inline]
-    fn drop(&mut self) {
-        self.answered(|| Outcome::Abandoned);
-        if self.leave_parking() {
-            self.compartment.give_back();
         }
     }
 }

@@ -5,11 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::{
-    Permit, Priority,
-    builder::Settings,
-    compartment::{Compartment, Seat},
-};
+use super::{Permit, Priority, builder::Settings, compartment::Compartment, seat::Seat};
 use crate::{
     Rejection,
     counter::Counter,
@@ -136,6 +132,11 @@ impl Gate for Compartments {
     type Pass = Permit;
 
     #[inline]
+    fn enter_at_once(&self, facts: &Facts) -> Option<Permit> {
+        (facts.key.is_none() && facts.priority.is_none() && self.total.is_none()).then_some(())?;
+        Some(Permit::new(self.by_key.shared().free_seat()?, None))
+    }
+
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Permit> {
         let priority = facts.priority;
         let own = match this.ask(this.compartment(facts.key), priority) {

@@ -6,6 +6,7 @@ mod compartment;
 mod compartments;
 mod handle;
 mod permit;
+mod seat;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +20,7 @@ pub use self::{
 };
 use crate::{
     config::into_layer,
-    gate::{Admission, Door, Gate, Gated, Station},
+    gate::{Admission, Door, Gated, Station},
     key::{Facts, Global, Reader, Reads},
     protocol::{Pattern, plain_layer},
 };
@@ -47,7 +48,7 @@ impl<K: Reader> Bulkhead<K> {
     }
 
     pub(crate) fn admit(&self) -> Admission<Permit> {
-        self.0.tally.count(Compartments::enter(&self.0.gate, &Facts::USUAL))
+        self.0.enter(Facts::USUAL)
     }
 
     #[doc(hidden)]

@@ -2,7 +2,7 @@ use std::{iter, pin::Pin, task::Context, time::Duration};
 
 use tokio::time::{Instant, Sleep};
 
-use super::{Release, compartment::Seat};
+use super::{Release, seat::Seat};
 use crate::{
     Rejection,
     alarm::poll_alarm,
@@ -40,10 +40,15 @@ impl Permit {
 
 impl Pass for Permit {
     #[inline]
-    fn finish<Res, Err>(mut self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
-        self.own.answered(|| call.judge(result));
-        if self.own.compartment.release == Release::AtBodyEnd {
-            call.watch(result, self);
+    fn finish<Res, Err>(
+        this: &mut Option<Self>,
+        call: &impl Call<Res, Err>,
+        result: &mut Result<Res, Err>,
+    ) {
+        let Some(Self { own, .. }) = this else { return };
+        own.answered(|| call.judge(result));
+        if own.compartment.release == Release::AtBodyEnd {
+            call.watch(result, this);
         }
     }
 }

@@ -18,26 +18,24 @@ use crate::{
 pub struct GatedFuture<S: Service<Req>, Req, T, C> {
     #[pin]
     dispatch: Option<Dispatch<S, Req>>,
-    stage: Option<(C, Stage<T>)>,
+    /// Absent from an exempt call.
+    call: Option<C>,
+    pass: Option<T>,
+    holdup: Option<Holdup<T>>,
 }
 
-enum Stage<T> {
+enum Holdup<T> {
     Queued(BoxFuture<Result<T, Refusal>>),
-    Admitted(T),
     Refused(Refusal),
 }
 
 opaque_debug!(GatedFuture<S, Req, T, C> where S: Service<Req>);
 
 impl<S: Service<Req>, Req, T, C> GatedFuture<S, Req, T, C> {
-    #[inline]
-    pub(crate) fn exempt(dispatch: Dispatch<S, Req>) -> Self {
-        Self { dispatch: Some(dispatch), stage: None }
-    }
-
-    #[inline]
-    pub(crate) fn admitted(call: C, pass: T, dispatch: Dispatch<S, Req>) -> Self {
-        Self { dispatch: Some(dispatch), stage: Some((call, Stage::Admitted(pass))) }
+    /// An exempt call has neither `call` nor `pass`.
+    #[inline(always)]
+    pub(crate) fn passing(call: Option<C>, pass: Option<T>, dispatch: Dispatch<S, Req>) -> Self {
+        Self { dispatch: Some(dispatch), call, pass, holdup: None }
     }
 
     pub(crate) fn queued(
@@ -45,11 +43,29 @@ impl<S: Service<Req>, Req, T, C> GatedFuture<S, Req, T, C> {
         decision: BoxFuture<Result<T, Refusal>>,
         dispatch: Dispatch<S, Req>,
     ) -> Self {
-        Self { dispatch: Some(dispatch), stage: Some((call, Stage::Queued(decision))) }
+        let holdup = Some(Holdup::Queued(decision));
+        Self { dispatch: Some(dispatch), call: Some(call), pass: None, holdup }
     }
 
     pub(crate) fn refused(call: C, refusal: Refusal) -> Self {
-        Self { dispatch: None, stage: Some((call, Stage::Refused(refusal))) }
+        Self {
+            dispatch: None,
+            call: Some(call),
+            pass: None,
+            holdup: Some(Holdup::Refused(refusal)),
+        }
+    }
+
+    #[cold]
+    fn poll_holdup(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        let mut this = self.project();
+        if let Some(Holdup::Queued(decision)) = this.holdup {
+            let decided = ready!(decision.as_mut().poll(cx));
+            *this.holdup = decided.map(|pass| *this.pass = Some(pass)).err().map(Holdup::Refused);
+        }
+        let Some(Holdup::Refused(refusal)) = this.holdup.take() else { return Poll::Ready(Ok(())) };
+        this.dispatch.set(None);
+        Poll::Ready(Err(refusal))
     }
 }
 
@@ -61,28 +77,21 @@ where
 {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        if let Some((_, stage)) = this.stage
-            && let Stage::Queued(decision) = stage
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.holdup.is_some()
+            && let Err(refusal) = ready!(self.as_mut().poll_holdup(cx))
         {
-            *stage =
-                ready!(decision.as_mut().poll(cx)).map_or_else(Stage::Refused, Stage::Admitted);
+            return Poll::Ready(refusal.tell(&take(self.project().call)));
         }
-        if let Some((call, Stage::Refused(refusal))) = this.stage {
-            this.dispatch.set(None);
-            let mut result = call.reject(refusal.why.clone());
-            if let Some(usage) = &refusal.usage {
-                call.report_quota(&mut result, usage);
-            }
-            return Poll::Ready(result);
+        let this = self.project();
+        let mut polled = take(&mut this.dispatch.as_pin_mut()).poll(cx);
+        if let Poll::Ready(result) = &mut polled
+            && let Some(call) = this.call
+        {
+            T::finish(this.pass, call, result);
+            *this.pass = None;
         }
-
-        let mut result = ready!(take(&mut this.dispatch.as_pin_mut()).poll(cx));
-        if let Some((call, Stage::Admitted(pass))) = this.stage.take() {
-            pass.finish(&call, &mut result);
-        }
-        Poll::Ready(result)
+        polled
     }
 }

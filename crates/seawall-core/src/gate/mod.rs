@@ -28,21 +28,36 @@ pub trait Gate {
     /// Whether calls that may change something pass without being asked about.
     const READS_ONLY: bool = false;
 
-    /// Decides on one call.
+    /// Admits a call in the usual case, by a path short enough to inline. `None` leaves no trace,
+    /// and the call to [`enter`](Self::enter).
+    fn enter_at_once(&self, _facts: &Facts) -> Option<Self::Pass> {
+        None
+    }
+
+    /// Decides on any call.
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Self::Pass>;
 }
 
 /// What an admitted call holds. Dropping it gives back whatever it stands for.
-pub trait Pass {
+pub trait Pass: Sized {
     /// The call starts. A pass that cares about the request body asks for it here.
     fn start(&mut self, _upload: impl FnOnce() -> Option<Upload>) {}
 
-    /// The inner service has answered.
-    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>);
+    /// The inner service has answered. What is left of the pass is then dropped.
+    fn finish<Res, Err>(
+        this: &mut Option<Self>,
+        call: &impl Call<Res, Err>,
+        result: &mut Result<Res, Err>,
+    );
 }
 
 impl Pass for () {
-    fn finish<Res, Err>(self, _call: &impl Call<Res, Err>, _result: &mut Result<Res, Err>) {}
+    fn finish<Res, Err>(
+        _: &mut Option<Self>,
+        _call: &impl Call<Res, Err>,
+        _result: &mut Result<Res, Err>,
+    ) {
+    }
 }
 
 /// A gate's decision.
@@ -81,6 +96,17 @@ pub struct Refusal {
     pub(crate) usage: Option<Box<QuotaUsage>>,
 }
 
+impl Refusal {
+    #[cold]
+    fn tell<Res, Err>(self, call: &impl Call<Res, Err>) -> Result<Res, Err> {
+        let mut result = call.reject(self.why);
+        if let Some(usage) = &self.usage {
+            call.report_quota(&mut result, usage);
+        }
+        result
+    }
+}
+
 impl From<Rejection> for Refusal {
     fn from(why: Rejection) -> Self {
         Self { why, usage: None }
@@ -106,6 +132,19 @@ impl<G, K: Reader> Door<G, K> {
     {
         let reader = self.reader.clone().per_request();
         Station(Some(Arc::new(Door { gate: self.gate.clone(), reader, tally: self.tally.clone() })))
+    }
+}
+
+impl<G: Gate, K> Door<G, K> {
+    #[inline(never)]
+    pub(crate) fn enter(&self, facts: Facts) -> Admission<G::Pass> {
+        self.tally.count(G::enter(&self.gate, &facts))
+    }
+
+    #[cold]
+    fn deny(&self) -> Refusal {
+        self.tally.rejected.count(&Rejection::Denied);
+        Rejection::Denied.into()
     }
 }
 

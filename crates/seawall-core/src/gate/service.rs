@@ -7,9 +7,8 @@ use tower::Service;
 
 use super::{Admission, Door, Gate, GatedFuture, Pass};
 use crate::{
-    Rejection,
-    dispatch::{Dispatch, opaque_debug},
-    key::{Access, ReadRequest},
+    dispatch::{Dispatch, opaque_debug, take},
+    key::{Access, Facts, ReadRequest},
     protocol::{Call, Protocol},
 };
 
@@ -53,29 +52,40 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
-        let Some(door) = &self.door else {
-            return GatedFuture::exempt(Dispatch::now(&mut self.inner, request));
+    /// Admitted and exempt calls leave by one way, so that the inner future is built in its place.
+    #[inline(always)]
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let mut call = None;
+        let mut pass = 'decision: {
+            let Some(door) = &self.door else { break 'decision None };
+            let mut facts = Facts::USUAL;
+            if !door.reader.is_blank() {
+                (request, facts) = door.reader.read(request);
+            }
+            let begun = call.insert(self.protocol.begin(&request));
+            match facts.access {
+                Access::Limited if !G::READS_ONLY || begun.is_read_only() => {}
+                Access::Denied => return GatedFuture::refused(take(&mut call), door.deny()),
+                _ => break 'decision None,
+            }
+            if let Some(pass) = door.gate.enter_at_once(&facts) {
+                door.tally.admitted.increment();
+                break 'decision Some(pass);
+            }
+            match door.enter(facts) {
+                Admission::Now(pass) => Some(pass),
+                Admission::Later(decision) => {
+                    let dispatch = Dispatch::later(self.inner.clone(), request);
+                    return GatedFuture::queued(take(&mut call), decision, dispatch);
+                }
+                Admission::Refused(refusal) => {
+                    return GatedFuture::refused(take(&mut call), refusal);
+                }
+            }
         };
-        let (mut request, facts) = door.reader.read(request);
-        let call = self.protocol.begin(&request);
-        let admission = match facts.access {
-            Access::Limited if !G::READS_ONLY || call.is_read_only() => {
-                G::enter(&door.gate, &facts)
-            }
-            Access::Denied => Admission::Refused(Rejection::Denied.into()),
-            _ => return GatedFuture::exempt(Dispatch::now(&mut self.inner, request)),
-        };
-        match door.tally.count(admission) {
-            Admission::Now(mut pass) => {
-                pass.start(|| self.protocol.watch_upload(&mut request));
-                GatedFuture::admitted(call, pass, Dispatch::now(&mut self.inner, request))
-            }
-            Admission::Later(decision) => {
-                GatedFuture::queued(call, decision, Dispatch::later(self.inner.clone(), request))
-            }
-            Admission::Refused(refusal) => GatedFuture::refused(call, refusal),
+        if let Some(pass) = &mut pass {
+            pass.start(|| self.protocol.watch_upload(&mut request));
         }
+        GatedFuture::passing(call, pass, Dispatch::now(&mut self.inner, request))
     }
 }

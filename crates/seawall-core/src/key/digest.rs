@@ -38,6 +38,7 @@ pub struct Digester(blake3::Hasher);
 
 impl Digester {
     /// Starts a digest. Digests of different kinds never meet.
+    #[inline(always)]
     pub fn new(kind: &str) -> Self {
         let mut digester = Self(blake3::Hasher::new());
         digester.field(kind);

@@ -198,11 +198,19 @@ impl<T> Reads<T> for PerRequest<T> {
 
 /// A reader that can read `Req` under protocol `P`.
 pub trait ReadRequest<Req, P> {
+    /// Whether it has no closures. Asking first spares moving the request through `read`.
+    fn is_blank(&self) -> bool;
+
     /// Runs the closures, and gives the request back.
     fn read(&self, request: Req) -> (Req, Facts);
 }
 
 impl<Req, P> ReadRequest<Req, P> for Global {
+    #[inline]
+    fn is_blank(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn read(&self, request: Req) -> (Req, Facts) {
         (request, Facts::USUAL)
@@ -211,8 +219,9 @@ impl<Req, P> ReadRequest<Req, P> for Global {
 
 impl<Req, T, P: Inspect<Req, Head = T>> ReadRequest<Req, P> for PerRequest<T> {
     #[inline]
-    fn read(&self, request: Req) -> (Req, Facts) {
-        match self {
+    fn is_blank(&self) -> bool {
+        matches!(
+            self,
             Self {
                 key: None,
                 access: None,
@@ -221,9 +230,13 @@ impl<Req, T, P: Inspect<Req, Head = T>> ReadRequest<Req, P> for PerRequest<T> {
                 plan: None,
                 priority: None,
                 ..
-            } => (request, Facts::USUAL),
-            _ => P::inspect(request, |head| self.facts(head)),
-        }
+            }
+        )
+    }
+
+    #[inline]
+    fn read(&self, request: Req) -> (Req, Facts) {
+        P::inspect(request, |head| self.facts(head))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -19,7 +18,7 @@ use crate::{
     counter::Counter,
     gate::{Admission, Gate, Line, Queue, Refusal},
     key::{Claim, Facts, KeyId, KeyTable},
-    retune::Retune,
+    retune::{Live, Retune},
     telemetry::{self, SHADOWED},
     time::after,
     timeout::Deadline,
@@ -33,7 +32,7 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 #[derive(Debug)]
 pub struct Buckets {
     pub(super) settings: Settings,
-    pub(super) rules: ArcSwap<Rules>,
+    pub(super) rules: Live<Rules>,
     pub(super) meters: Meters,
     lines: KeyTable<Arc<Line>>,
     /// Wakes the calls that sleep until a turn worked out at an older rate.
@@ -56,7 +55,7 @@ impl Buckets {
             meters: Meters::new(rules.quota, settings.has_plans, settings.max_keys),
             lines: KeyTable::new(Arc::default(), settings.max_keys),
             retuned: Notify::new(),
-            rules: ArcSwap::from_pointee(rules),
+            rules: Live::new(rules),
             refused: Counter::default(),
             shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
             settings,
@@ -71,7 +70,7 @@ impl Buckets {
 
     /// Takes tokens if they are there and nobody waits for them.
     pub(super) fn try_take(&self, key: Option<KeyId>, cost: NonZeroU32) -> Result<(), Refusal> {
-        let (rules, now) = (self.rules.load(), Instant::now());
+        let (rules, now) = (self.rules.get(), Instant::now());
         let demand = Demand { key, quota: rules.quota, cost };
         let taken = match demand.quota.can_afford(cost) {
             true => {
@@ -148,7 +147,7 @@ impl Buckets {
             let (now, retuned) = (Instant::now(), self.retuned.notified());
             due = due.max(now.checked_sub(slack).unwrap_or(now));
             if !has_plan {
-                demand.quota = self.rules.load().quota;
+                demand.quota = self.rules.get().quota;
             }
             match self.meters.charge(&demand, due, now) {
                 Ok(()) => return,
@@ -172,7 +171,7 @@ impl Buckets {
 
     /// In shadow, only counts the refusal.
     pub(super) fn refuse(&self, demand: &Demand, retry_after: Duration) -> Result<Token, Refusal> {
-        let (layer, is_shadow) = (&*self.settings.name, self.rules.load().is_shadow);
+        let (layer, is_shadow) = (&*self.settings.name, self.rules.get().is_shadow);
         self.refused.increment();
         tracing::debug!(layer, ?retry_after, is_shadow, "rate limited");
         if is_shadow {
@@ -189,7 +188,7 @@ impl Buckets {
         quota: &Quota,
         standing: impl FnOnce() -> (u32, Duration),
     ) -> Option<Box<QuotaUsage>> {
-        (self.settings.report_quota && !self.rules.load().is_shadow).then(standing).map(
+        (self.settings.report_quota && !self.rules.get().is_shadow).then(standing).map(
             |(remaining, reset)| {
                 let (name, count, period) = (self.settings.name.clone(), quota.count, quota.period);
                 Box::new(QuotaUsage { name, count, period, remaining, reset })
@@ -214,8 +213,8 @@ impl Rules {
 
 impl Retune for Buckets {
     fn retune(&self, model: &Self) {
-        let rules = model.rules.load_full();
-        let old = self.rules.swap(rules.clone());
+        let rules = model.rules.get();
+        let old = self.rules.replace(rules);
         if old.quota != rules.quota {
             self.meters.convert(&old.quota, &rules.quota);
             self.retuned.notify_waiters();
@@ -227,14 +226,23 @@ impl Gate for Buckets {
     type Pass = Token;
 
     #[inline]
+    fn enter_at_once(&self, facts: &Facts) -> Option<Token> {
+        let cost = NonZeroU32::new(facts.cost)?;
+        (self.settings.store.is_none() && !self.settings.report_quota).then_some(())?;
+        let is_taken = self.rules.read(|Rules { quota, queue, .. }| {
+            queue.is_none() && quota.can_afford(cost) && self.meters.take(facts.key, quota, cost)
+        });
+        is_taken.then_some(Token(None))
+    }
+
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
         let Some(cost) = NonZeroU32::new(facts.cost) else { return Admission::Now(Token(None)) };
-        let rules = this.rules.load();
+        let rules = this.rules.get();
         let quota = facts.plan.map_or(rules.quota, |plan| Quota::new(plan, rules.quota.shape));
         let demand = Demand { key: facts.key, quota, cost };
         match &this.settings.store {
             _ if !quota.can_afford(cost) => this.refuse(&demand, quota.period).into(),
-            Some(store) => this.enter_shared(store, demand, facts.digest, **rules),
+            Some(store) => this.enter_shared(store, demand, facts.digest, rules),
             None => this.enter_local(&demand, &rules),
         }
     }

@@ -26,7 +26,7 @@ impl RateLimitHandle {
 
     /// How many tokens the bucket holds now.
     pub fn remaining(&self) -> u32 {
-        self.buckets.meters.standing(self.key, self.buckets.rules.load().quota, Instant::now()).0
+        self.buckets.meters.standing(self.key, self.buckets.rules.get().quota, Instant::now()).0
     }
 
     /// How many calls wait for tokens.
@@ -41,7 +41,7 @@ impl RateLimitHandle {
 
     /// How many keys have a bucket that is not full.
     pub fn keys(&self) -> usize {
-        self.buckets.meters.keys(self.buckets.rules.load().quota)
+        self.buckets.meters.keys(self.buckets.rules.get().quota)
     }
 
     /// Takes tokens, without waiting, for work that does not go through a tower service. Like the

@@ -53,7 +53,6 @@ impl Meters {
     }
 
     /// Charges a call as of `at`, or says how long after that it must wait.
-    #[inline]
     pub(super) fn charge(
         &self,
         demand: &Demand,
@@ -61,17 +60,22 @@ impl Meters {
         now: Instant,
     ) -> Result<(), Duration> {
         let at = self.epoch.nanos_at(at);
-        let in_bucket = |bucket: &AtomicU64| {
-            let mut full_at = bucket.load(Relaxed);
-            loop {
-                let debt = gcra::charge(&demand.quota, full_at.saturating_sub(at), demand.cost)?;
-                match bucket.compare_exchange_weak(full_at, at + debt, Relaxed, Relaxed) {
-                    Ok(_) => return Ok(()),
-                    Err(changed) => full_at = changed,
-                }
-            }
-        };
+        let in_bucket = |bucket: &_| charge_bucket(bucket, &demand.quota, demand.cost, at);
         self.change(demand, now, in_bucket, |meter| meter.charge(demand.cost, at))
+    }
+
+    /// Charges a call now, if its meter is a lock-free bucket that has the tokens.
+    #[inline]
+    pub(super) fn take(&self, key: Option<KeyId>, quota: &Quota, cost: NonZeroU32) -> bool {
+        let Table::Buckets(table) = &self.table else { return false };
+        match key {
+            None => charge_bucket(table.shared(), quota, cost, self.epoch.nanos_at(Instant::now())),
+            Some(_) => {
+                let now = Instant::now();
+                self.charge(&Demand { key, quota: *quota, cost }, now, now)
+            }
+        }
+        .is_ok()
     }
 
     pub(super) fn learn(&self, demand: &Demand, charged: Charged, admitted: bool, sent: Instant) {
@@ -180,5 +184,22 @@ impl Meters {
             Table::Any(table) => table.peek(key, |meter| read(&mut meter.lock(), now)),
         };
         found.unwrap_or_else(|| read(&mut Meter::new(quota), now))
+    }
+}
+
+#[inline]
+fn charge_bucket(
+    bucket: &AtomicU64,
+    quota: &Quota,
+    cost: NonZeroU32,
+    at: u64,
+) -> Result<(), Duration> {
+    let mut full_at = bucket.load(Relaxed);
+    loop {
+        let debt = gcra::charge(quota, full_at.saturating_sub(at), cost)?;
+        match bucket.compare_exchange_weak(full_at, at + debt, Relaxed, Relaxed) {
+            Ok(_) => return Ok(()),
+            Err(changed) => full_at = changed,
+        }
     }
 }

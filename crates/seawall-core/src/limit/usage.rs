@@ -24,9 +24,13 @@ pub struct Token(pub(super) Option<Box<QuotaUsage>>);
 
 impl Pass for Token {
     #[inline]
-    fn finish<Res, Err>(self, call: &impl Call<Res, Err>, result: &mut Result<Res, Err>) {
-        if let Some(usage) = self.0 {
-            call.report_quota(result, &usage);
+    fn finish<Res, Err>(
+        this: &mut Option<Self>,
+        call: &impl Call<Res, Err>,
+        result: &mut Result<Res, Err>,
+    ) {
+        if let Some(Self(Some(usage))) = this {
+            call.report_quota(result, usage);
         }
     }
 }

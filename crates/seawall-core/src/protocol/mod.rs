@@ -53,8 +53,11 @@ pub trait Call<Res, Err> {
     }
 
     /// Settles the guard when the call is over: now, or at the end of the response's body.
-    fn watch(&self, result: &mut Result<Res, Err>, mut guard: impl Guard) {
-        guard.settle(self.judge(result));
+    #[inline]
+    fn watch(&self, result: &mut Result<Res, Err>, guard: &mut Option<impl Guard>) {
+        if let Some(guard) = guard {
+            guard.settle(self.judge(result));
+        }
     }
 
     /// When the caller said that it would give up.

@@ -147,7 +147,7 @@ opaque_debug!(SharingFuture<S, Req> where S: Service<Req>);
 impl<S: Service<Req>, Req> Future for SharingFuture<S, Req> {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().0.project() {
             Projected::Hit(result) => Poll::Ready(take(result)),

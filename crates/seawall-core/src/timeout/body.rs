@@ -4,10 +4,7 @@ use std::{pin::Pin, sync::Arc, task::Context};
 
 use tokio::time::{Instant, Sleep};
 
-use super::{
-    Deadline, Timer,
-    deadline::{Limits, SetBy},
-};
+use super::{Deadline, Timer, deadline::SetBy, limits::Limits};
 use crate::{
     Rejection,
     alarm::poll_alarm,
@@ -27,7 +24,6 @@ pub(super) struct BodyLimits {
 
 impl BodyLimits {
     /// `None` if the body may take as long as it likes.
-    #[inline]
     pub(super) fn of(timer: &Arc<Timer>, callers: Option<Instant>, head: &Limits) -> Option<Self> {
         let total = timer.settings.body_total.get();
         let total = total.map(|limit| Deadline::new(after(Instant::now(), limit), SetBy::Service));

@@ -22,6 +22,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    #[inline]
+    pub(super) fn limits_body(&self) -> bool {
+        self.body_idle.get().is_some() || self.body_total.get().is_some()
+    }
+
     pub(super) fn for_role(&self, role: Role) -> Self {
         match role {
             Role::Alone => self.clone(),

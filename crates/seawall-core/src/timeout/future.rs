@@ -1,16 +1,15 @@
 use std::{
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use pin_project::pin_project;
 use tokio::time::Sleep;
 
-use super::{Deadline, Role, Timer, body::BodyLimits, deadline::Limits};
+use super::{Deadline, Role, Timer, body::BodyLimits, limits::Limits};
 use crate::{
     Rejection,
-    alarm::poll_alarm,
     dispatch::opaque_debug,
     protocol::{Call, Outcome},
 };
@@ -24,20 +23,21 @@ pub struct TimeoutFuture<F, C> {
     alarm: Option<Sleep>,
     limits: Limits,
     call: C,
-    timer: Arc<Timer>,
+    /// Absent from a call without limits.
+    timer: Option<Arc<Timer>>,
 }
 
 opaque_debug!(TimeoutFuture<F, C>);
 
 impl<F, C> TimeoutFuture<F, C> {
-    #[inline]
-    pub(super) fn running(timer: Arc<Timer>, call: C, limits: Limits, inner: F) -> Self {
+    #[inline(always)]
+    pub(super) fn running(timer: Option<Arc<Timer>>, call: C, limits: Limits, inner: F) -> Self {
         Self { inner: Some(inner), alarm: None, limits, call, timer }
     }
 
     pub(super) fn out_of_time(timer: Arc<Timer>, call: C, missed: Deadline) -> Self {
-        let limits = Limits { fixed: Some(missed), ..Limits::NONE };
-        Self { inner: None, alarm: None, limits, call, timer }
+        let limits = Limits { fixed: Some(missed), moving: None };
+        Self { inner: None, alarm: None, limits, call, timer: Some(timer) }
     }
 }
 
@@ -48,55 +48,46 @@ where
 {
     type Output = F::Output;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        if let Some(inner) = this.inner.as_mut().as_pin_mut()
-            && let Poll::Ready(mut result) = this.limits.scope(|| inner.poll(cx))
-        {
-            if let Some(why) = missed_inside(this.call, this.limits, &result) {
-                let is_counted =
-                    this.timer.role == Role::Entry && this.call.rejection(&result).is_some();
-                return Poll::Ready(this.call.reject(if is_counted {
-                    why
-                } else {
-                    this.timer.expire(why)
-                }));
-            }
-            if let Some(limits) =
-                BodyLimits::of(this.timer, this.call.caller_deadline(), this.limits)
+        let mut polled = match this.inner.as_mut().as_pin_mut() {
+            Some(inner) => this.limits.scope(|| inner.poll(cx)),
+            None => Poll::Pending,
+        };
+        let Some(timer) = this.timer else { return polled };
+        if let Poll::Ready(result) = &mut polled {
+            let callers = this.call.caller_deadline();
+            let failed = matches!(this.call.judge(result), Outcome::Failure | Outcome::Abandoned);
+            if failed
+                && let Some(why) =
+                    missed_inside(timer, this.limits, this.call.rejection(result).cloned())
             {
-                this.call.watch(&mut result, limits);
+                *result = this.call.reject(why);
+            } else if (callers.is_some() || timer.settings.limits_body())
+                && let Some(limits) = BodyLimits::of(timer, callers, this.limits)
+            {
+                this.call.watch(result, &mut Some(limits));
             }
-            return Poll::Ready(result);
+        } else if let Poll::Ready(why) = this.limits.poll_expiry(this.alarm, cx) {
+            // Dropped now, so that what it holds is free even if this future is kept.
+            let allowed = timer.settings.shortest.get().filter(|_| why == Rejection::TimedOut);
+            this.limits.expire(allowed, || this.inner.set(None));
+            polled = Poll::Ready(this.call.reject(timer.expire(why)));
         }
-
-        loop {
-            let Some(deadline) = this.limits.deadline() else { return Poll::Pending };
-            let look_at = this.limits.next_look(deadline);
-            ready!(poll_alarm(this.alarm.as_mut(), look_at, cx));
-            if look_at == deadline.instant() {
-                let why = this.limits.rejection(deadline);
-                // Dropped now, so that what it holds is free even if this future is kept.
-                this.limits.expired_after =
-                    this.timer.settings.shortest.get().filter(|_| why == Rejection::TimedOut);
-                this.limits.scope(|| this.inner.set(None));
-                return Poll::Ready(this.call.reject(this.timer.expire(why)));
-            }
-        }
+        polled
     }
 }
 
 /// Code further in obeys the same deadline and is polled first, so it may be the first to give
 /// up, in its own words. The caller should still hear that time ran out.
-#[inline]
-fn missed_inside<Res, Err>(
-    call: &impl Call<Res, Err>,
-    limits: &Limits,
-    result: &Result<Res, Err>,
-) -> Option<Rejection> {
-    let deadline = limits.deadline()?;
-    let missed = matches!(call.judge(result), Outcome::Failure | Outcome::Abandoned)
-        && deadline.remaining().is_zero();
-    missed.then(|| limits.rejection(deadline)).filter(|why| call.rejection(result) != Some(why))
+#[cold]
+fn missed_inside(timer: &Timer, limits: &Limits, inners: Option<Rejection>) -> Option<Rejection> {
+    let missed = limits.deadline().filter(|deadline| deadline.remaining().is_zero())?;
+    let why = limits.rejection(missed);
+    if inners.as_ref() == Some(&why) {
+        return None;
+    }
+    let is_counted = timer.role == Role::Entry && inners.is_some();
+    Some(if is_counted { why } else { timer.expire(why) })
 }

@@ -4,6 +4,7 @@ mod body;
 mod builder;
 mod deadline;
 mod future;
+mod limits;
 mod service;
 
 use std::{sync::Arc, time::Duration};
@@ -50,6 +51,11 @@ enum Role {
 }
 
 impl Timer {
+    #[inline]
+    fn enclosing_deadline(&self) -> Option<Deadline> {
+        Deadline::current().map(|outer| outer.inherited(self.settings.shortest.get()))
+    }
+
     /// In a stack the entry has read it already, and has a truer idea of when the call began.
     #[inline]
     fn callers_deadline(&self, at: Option<Instant>) -> Option<Deadline> {

@@ -1,5 +1,6 @@
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -9,11 +10,12 @@ use tower::Service;
 
 use super::{
     Deadline, Role, Timeout, TimeoutFuture,
-    deadline::{Limits, SetBy, UploadLimits},
+    deadline::SetBy,
+    limits::{Limits, UploadLimits},
 };
 use crate::{
     alarm::poll_alarm,
-    key::ReadRequest,
+    key::{Facts, ReadRequest},
     protocol::{Call, Protocol},
     time::{FOREVER, after},
 };
@@ -49,7 +51,7 @@ impl<S, K, P> TimeoutService<S, K, P> {
         let own =
             |limit: Option<Duration>| Some(Deadline::new(after(since, limit?), SetBy::Service));
         let own = Deadline::earlier(own(settings.response.get()), own(settings.overall.get()));
-        Deadline::earlier(own, Deadline::inherited(settings.shortest.get()))
+        Deadline::earlier(own, self.layer.timer.enclosing_deadline())
     }
 
     #[cold]
@@ -107,44 +109,47 @@ where
         Poll::Ready(result)
     }
 
-    #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
+    #[inline(always)]
+    fn call(&mut self, mut request: Req) -> Self::Future {
         let (timer, settings) = (&self.layer.timer, &self.layer.timer.settings);
-        let (mut request, facts) = self.layer.reader.read(request);
+        let mut facts = Facts::USUAL;
+        if !self.layer.reader.is_blank() {
+            (request, facts) = self.layer.reader.read(request);
+        }
         let call = self.protocol.begin(&request);
-        let unready = self.unready.take();
-        if let Some(Unready { missed: Some(deadline), .. }) = unready {
-            return TimeoutFuture::out_of_time(timer.clone(), call, deadline);
+        let mut start = None;
+        if self.unready.is_some() {
+            match self.unready.take() {
+                Some(Unready { missed: Some(deadline), .. }) => {
+                    return TimeoutFuture::out_of_time(timer.clone(), call, deadline);
+                }
+                unready => start = unready.map(|unready| unready.since),
+            }
         }
 
-        let mut start = unready.map(|unready| unready.since);
         let mut start = || *start.get_or_insert_with(Instant::now);
-        let callers = timer.callers_deadline(call.caller_deadline());
-        let overall = settings
-            .overall
-            .get()
-            .map(|limit| Deadline::new(after(start(), limit), SetBy::Service));
-        let mut limits = Limits {
-            fixed: Deadline::earlier(
-                Deadline::earlier(callers, overall),
-                Deadline::inherited(settings.shortest.get()),
-            ),
-            ..Limits::NONE
-        };
+        let mut limits = Limits { fixed: self.layer.timer.enclosing_deadline(), moving: None };
+        if let Some(callers) = timer.callers_deadline(call.caller_deadline()) {
+            limits.tighten(callers);
+        }
+        if let Some(overall) = settings.overall.get() {
+            limits.tighten(Deadline::new(after(start(), overall), SetBy::Service));
+        }
         let response = facts.timeout.or(settings.response.get());
         let idle = settings.upload_idle.get().or(response.map(|_| DEFAULT_UPLOAD_IDLE));
-        let minds_upload =
-            idle.or(settings.body_idle.get()).or(settings.body_total.get()).is_some()
-                || limits.fixed.is_some_and(Deadline::is_the_services);
+        let minds_upload = idle.is_some()
+            || settings.limits_body()
+            || limits.fixed.is_some_and(Deadline::is_the_services);
         let watch = minds_upload && timer.role != Role::Entry;
         if let Some(upload) = watch.then(|| self.protocol.watch_upload(&mut request)).flatten() {
             let (response, idle) = (response.unwrap_or(FOREVER), idle.unwrap_or(FOREVER));
-            limits.moving = Some(Box::new(UploadLimits { upload, start: start(), response, idle }));
+            limits.moving = Some(Arc::new(UploadLimits { upload, start: start(), response, idle }));
         } else if let Some(response) = response {
-            let own = Deadline::new(after(start(), response), SetBy::Service);
-            limits.fixed = Deadline::earlier(limits.fixed, Some(own));
+            limits.tighten(Deadline::new(after(start(), response), SetBy::Service));
         }
+        let has_work = limits.fixed.is_some() || limits.moving.is_some() || settings.limits_body();
+        let timer = has_work.then(|| timer.clone());
         let future = limits.scope(|| self.inner.call(request));
-        TimeoutFuture::running(timer.clone(), call, limits, future)
+        TimeoutFuture::running(timer, call, limits, future)
     }
 }
