@@ -21,6 +21,8 @@ pub mod fallback;
 pub mod filter;
 pub mod gate;
 pub mod hedge;
+#[cfg(all(test, shuttle))]
+mod interleavings;
 pub mod key;
 pub mod limit;
 pub mod pool;
@@ -30,6 +32,7 @@ pub mod retry;
 pub mod retune;
 pub mod share;
 pub mod store;
+mod sync;
 mod task;
 pub mod telemetry;
 #[cfg(test)]

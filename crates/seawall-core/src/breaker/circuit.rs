@@ -3,15 +3,11 @@
 use std::{
     sync::{
         Arc,
-        atomic::{
-            AtomicU64,
-            Ordering::{Acquire, Relaxed, Release},
-        },
+        atomic::Ordering::{Acquire, Relaxed, Release},
     },
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
 use super::{
@@ -24,6 +20,7 @@ use crate::{
     Rejection,
     key::{Claim, KeyId},
     retune::{LiveTime, Retune},
+    sync::{AtomicU64, Mutex},
     telemetry::{CIRCUITS, Gauge, Presence},
     time::{Epoch, nanos},
 };

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
 
 use super::{State, Ticket, Transition, builder::Settings, circuit::Circuit, engine::Entry};
@@ -11,6 +10,7 @@ use crate::{
     gate::{Admission, Gate},
     key::{Facts, KeyId, KeyTable},
     retune::Retune,
+    sync::Mutex,
 };
 
 /// How many transitions a watcher may fall behind before it misses the oldest.

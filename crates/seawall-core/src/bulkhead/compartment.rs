@@ -2,14 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -25,6 +21,7 @@ use crate::{
     gate::Line,
     key::Claim,
     protocol::Outcome,
+    sync::{AtomicUsize, Mutex},
     telemetry::Gauge,
     time::{Epoch, after},
 };

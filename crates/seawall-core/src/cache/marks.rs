@@ -6,17 +6,16 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::{Arc, OnceLock, Weak, atomic::Ordering::SeqCst},
 };
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::key::Digest;
-use crate::store::Target;
+use crate::{
+    key::Digest,
+    store::Target,
+    sync::{AtomicU64, Mutex},
+};
 
 /// How many invalidations of tags a load can sleep through and still be stored.
 const RECENT_TAGS: usize = 4096;

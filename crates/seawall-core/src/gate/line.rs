@@ -1,10 +1,7 @@
 //! The fair, bounded queue in front of a limiter or a bulkhead.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
@@ -12,6 +9,8 @@ use tokio::{
     sync::Mutex,
     time::{Instant, timeout_at},
 };
+
+use crate::sync::{AtomicU64, AtomicUsize};
 
 /// The bounds of a queue.
 #[derive(Clone, Copy, Debug)]

@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::KeyId;
+use crate::sync::Mutex;
 
 const KEYS_PER_SHARD: usize = 1024;
 const MAX_SHARDS: usize = 64;

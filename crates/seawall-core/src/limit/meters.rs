@@ -1,12 +1,7 @@
 //! Every key's meter.
 
-use std::{
-    num::NonZeroU32,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{num::NonZeroU32, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
@@ -17,6 +12,7 @@ use super::{
 use crate::{
     key::{KeyId, KeyTable},
     store::Charged,
+    sync::{AtomicU64, Mutex},
     time::{Epoch, nanos},
 };
 

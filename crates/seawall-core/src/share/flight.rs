@@ -7,13 +7,12 @@ use std::{
 };
 
 use hashbrown::HashTable;
-use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use crate::{ConfigError, Rejection, config::Check, time::after, timeout::Deadline};
+use crate::{ConfigError, Rejection, config::Check, sync::Mutex, time::after, timeout::Deadline};
 
 const SHARDS: usize = 16;
 
