@@ -91,10 +91,14 @@ impl Side {
     fn per_call(&self, meter: Meter) -> Result<f64, BoxError> {
         let (runtime, start) = (&Handle::current(), &Barrier::new(self.threads));
         let (expect, run_time) = (self.expect, self.schedule.run_time);
+        let cores = core_affinity::get_core_ids().ok_or("cannot list the processor's cores")?;
         thread::scope(|scope| {
-            let spawn = |thread| {
+            let spawn = |thread: usize| {
+                let core = cores[thread % cores.len()];
                 let (mut caller, keys) = (self.caller.share(), self.keys_of(thread));
                 scope.spawn(move || {
+                    // Left to itself, the system may run two such short threads on one core.
+                    core_affinity::set_for_current(core);
                     let _context = runtime.enter();
                     let mut calls = Ok(0);
                     start.wait();
