@@ -1,11 +1,12 @@
 use seawall::{
     Rejection,
+    breaker::State,
     cache::{CacheBuilder, Cached},
     prelude::*,
 };
 use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
 use tokio::time::{sleep, timeout};
-use tower::{ServiceExt, service_fn};
+use tower::{BoxError, ServiceExt, service_fn};
 
 pub(crate) const SLOW: Job = Job::OK.after(secs(1));
 
@@ -18,7 +19,7 @@ pub(crate) fn get(
     cache: &Cache<u32, Reply>,
     origin: &Origin,
     job: Job,
-) -> impl Future<Output = Result<Cached<Reply>, seawall::Error<tower::BoxError>>> + use<> {
+) -> impl Future<Output = Result<Cached<Reply>, seawall::Error<BoxError>>> + use<> {
     let (cache, origin) = (cache.clone(), origin.clone());
     async move { cache.get_or_load(job.key, move || origin.oneshot(job)).await }
 }
@@ -153,4 +154,41 @@ async fn foreign_types_are_weighed_by_a_closure() {
         cache.by_key(|key: &u8| *key).layer(service_fn(async |_| Ok::<_, Rejection>(Foreign)));
     service.oneshot(1).await.unwrap();
     assert!((100_000..101_000).contains(&cache.stats().size));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_load_counts_once_for_a_breaker_though_the_question_mark_boxes_each_copy() {
+    let (cache, breaker) = (builder().build().unwrap(), Breaker::builder().build().unwrap());
+    let fail = async || {
+        sleep(secs(1)).await;
+        Err(std::io::Error::other("down"))
+    };
+    let service = breaker.layer(service_fn(move |key: u32| {
+        let cache = cache.clone();
+        async move { Ok::<_, BoxError>(cache.get_or_load(key, fail).await?.into_inner()) }
+    }));
+    let results = spawn_all((0..30).map(|_| call(&service, 1))).await;
+    assert_eq!(results.iter().filter(|result| rejection(result).is_some()).count(), 29);
+    assert_eq!(breaker.handle().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_of_either_kind_is_boxed_as_itself() {
+    let (cache, origin) = (builder().build().unwrap(), Origin::new());
+    let failing = || get(&cache, &origin, Job::FAIL.after(secs(1)));
+    let (leader, waiter) = tokio::join!(failing(), failing());
+    let [leader, waiter] = [leader, waiter].map(|result| result.unwrap_err().into_boxed());
+    assert!(!leader.is::<Rejection>());
+    assert!(matches!(waiter.downcast_ref(), Some(Rejection::SharedCallFailed(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_of_any_type_can_be_told_which_values_mean_not_found() {
+    let builder = Cache::<u32, &str>::weighed_by(|_, _| 0).not_found_if(|name| name.is_empty());
+    let cache = builder.build().unwrap();
+    cache.set(1, "one").await.unwrap();
+    cache.set(2, "").await.unwrap();
+    assert_eq!([1, 2].map(|key| cache.peek(key)), [Some("one"), Some("")]);
+    sleep(secs(5)).await;
+    assert_eq!([1, 2].map(|key| cache.peek(key)), [Some("one"), None]);
 }

@@ -99,4 +99,13 @@ impl<E: std::error::Error> std::error::Error for Error<E> {
             Self::Inner(error) => error.source(),
         }
     }
+
+    /// Forwarded, so that a rejection is still known for one after `?` has boxed this error.
+    #[expect(deprecated)]
+    fn cause(&self) -> Option<&dyn std::error::Error> {
+        match self {
+            Self::Rejected(rejection) => rejection.cause(),
+            Self::Inner(error) => error.cause(),
+        }
+    }
 }
