@@ -33,7 +33,7 @@ fn failures_open_the_circuit_once_and_no_later_call_passes() {
             call(Outcome::Failure);
             assert!(!call(Outcome::Success));
         };
-        together([&fail, &fail, &|| _ = call(Outcome::Success)]);
+        together([&fail, &fail, &|| _ = call(Outcome::Success), &|| _ = breaker.state()]);
 
         let heard = iter::from_fn(|| give_up(transitions.next())?);
         let heard: Vec<_> = heard.map(|change| (change.from, change.to)).collect();
@@ -84,7 +84,8 @@ fn a_circuit_forced_open_stays_so_whatever_calls_are_ending() {
             breaker.force_open();
             assert!(breaker.try_acquire().is_err());
         };
-        together([&|| call(Outcome::Success), &|| call(Outcome::Failure), &force]);
+        let look = || _ = breaker.state();
+        together([&|| call(Outcome::Success), &|| call(Outcome::Failure), &look, &force]);
         assert_eq!(breaker.state(), State::ForcedOpen);
     });
 }
