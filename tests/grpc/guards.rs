@@ -1,4 +1,4 @@
-use seawall::{breaker::State, key::ClientAddress, prelude::*};
+use seawall::{Layered, breaker::State, http::HttpLayer, key::ClientAddress, prelude::*};
 use seawall_testkit::{
     call, eventually,
     grpc::{GrpcServer, Probe, ProbeClient, ProbeServer, Script, UNARY, channel_to, code, drain},
@@ -6,7 +6,7 @@ use seawall_testkit::{
     ms, secs,
 };
 use tokio_stream::StreamExt;
-use tonic::{Code, service::Routes};
+use tonic::{Code, service::Routes, transport::Channel};
 
 fn touchy() -> Breaker {
     Breaker::builder().consecutive_failures(2).build().unwrap()
@@ -173,4 +173,18 @@ async fn requests_that_cannot_be_decoded_do_not_open_the_circuit() {
         call(&server.channel(), request).await.unwrap();
         assert_eq!(breaker.handle().state(), State::Closed, "{bytes:?}");
     }
+}
+
+#[tokio::test]
+async fn the_rendering_can_be_replaced_for_a_client_that_is_kept_in_a_field() {
+    let stack = Stack::builder().breaker(touchy()).build().unwrap();
+    stack.breaker().unwrap().force_open();
+    let layer = stack.http().render_grpc(|_, response| {
+        response.headers_mut().insert("grpc-message", "closed%20today".parse().unwrap());
+    });
+    let server = GrpcServer::behind(touchy().http()).await;
+    let mut client: ProbeClient<Layered<HttpLayer<Stack>, Channel>> =
+        ProbeClient::new(layer.layer(server.channel()));
+    let status = client.unary(Script::default()).await.unwrap_err();
+    assert_eq!((status.code(), status.message()), (Code::Unavailable, "closed today"));
 }

@@ -92,7 +92,7 @@ async fn a_rejection_or_a_fallback_from_further_in_is_not_stored() {
 
     assert_eq!(
         server.get("/").header(STATUS, "500").await.header("seawall-fallback"),
-        "failure-status"
+        "failure_status"
     );
     breaker.handle().force_open();
     assert_eq!(server.get("/").await.status, 503);

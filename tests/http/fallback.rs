@@ -20,7 +20,7 @@ async fn a_fallback_response_is_marked_and_says_no_store() {
     assert_eq!((answer.status.as_u16(), &*answer.text), (200, "[]"));
     assert_eq!(
         (answer.header("seawall-fallback"), answer.header("cache-control")),
-        ("failure-status", "no-store")
+        ("failure_status", "no-store")
     );
     for status in [200, 404, 429] {
         let answer = server.get(&format!("/?status={status}")).await;

@@ -192,7 +192,7 @@ async fn a_probe_that_is_an_endless_stream_reaches_a_verdict() {
         .consecutive_failures(1)
         .open_for(ms(10))
         .probes(1)
-        .probe_deadline(secs(1))
+        .probe_timeout(secs(1))
         .build()
         .unwrap();
     let (server, _) = serve(breaker.http()).await;

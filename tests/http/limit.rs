@@ -68,7 +68,12 @@ async fn forwarding_headers_count_only_from_a_trusted_proxy_and_only_the_chosen_
         (ClientAddress::new(), "x-forwarded-for", &listed[..], &[200, 429, 429, 429][..]),
         (trusting(), "x-forwarded-for", &listed, &[200, 429, 200, 429]),
         (trusting(), "forwarded", &forwarded, &[200, 429]),
-        (trusting().header(ForwardingHeader::Forwarded), "forwarded", &forwarded, &[200, 200]),
+        (
+            trusting().forwarding_header(ForwardingHeader::Forwarded),
+            "forwarded",
+            &forwarded,
+            &[200, 200],
+        ),
     ] {
         let (server, _) = serve(one_each(address).http()).await;
         assert_eq!(statuses(&server, header, values).await, expected);
@@ -97,6 +102,16 @@ async fn without_a_peer_address_all_share_a_key_and_one_line_names_the_fix() {
     );
     assert_eq!(logs.text().lines().count(), 1);
     assert!(logs.text().contains("into_make_service_with_connect_info"));
+}
+
+#[tokio::test]
+async fn lists_of_networks_that_cannot_apply_for_want_of_a_peer_address_are_reported_too() {
+    let logs = Logs::capture(Level::INFO);
+    let deny = ClientAddress::new().deny(["127.0.0.1"]);
+    let limit = RateLimit::per_hour(9).by_route().screen_clients(deny).build().unwrap();
+    let server = Server::without_connect_info(site(&Calls::default()).layer(limit.http())).await;
+    server.get("/").await;
+    assert!(logs.text().contains("no list of networks applies"));
 }
 
 #[tokio::test]

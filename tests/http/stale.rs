@@ -118,8 +118,10 @@ async fn a_key_filter_refuses_reads_of_absent_keys_and_lets_writes_create_them()
     let filter = KeyFilter::with_capacity(100).build().unwrap();
     filter.rebuild().await.unwrap().finish().await.unwrap();
     filter.insert(7).await.unwrap();
-    let (server, calls) =
-        serve(filter.by_key(|head: &Parts| head.uri.path()[1..].parse::<u32>().ok()).http()).await;
+    let (server, calls) = serve(
+        filter.by_optional_key(|head: &Parts| head.uri.path()[1..].parse::<u32>().ok()).http(),
+    )
+    .await;
     for (ask, status) in [
         (server.get("/007"), 200),
         (server.get("/8"), 404),

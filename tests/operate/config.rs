@@ -88,6 +88,7 @@ fn a_fault_is_refused_with_its_key_and_what_was_expected() {
         ("[cache]\n[coalesce]", "`coalesce`", "`cache`"),
         ("redis = 'redis://:secret@host'", "`redis`", "a table"),
         ("grpc.read_only_methods = ['Get']", "`grpc.read_only_methods[0]`", "Service/Method"),
+        ("cache.unary_methods = ['/shop.Items/*']", "`cache.unary_methods[0]`", "Service/Method"),
         ("redis.url = 'http://:secret@host'", "`redis.url`", "redis://"),
     ] {
         let problem = problem(text);
@@ -123,7 +124,7 @@ async fn a_plain_stack_refuses_what_only_http_has() {
 async fn stacks_of_one_name_share_through_redis_and_others_keep_apart() {
     let (redis, calls) = (RedisServer::start().await, Calls::default());
     let shared = config(&format!(
-        "redis = {{ url = '{}', deadline = '5s' }}\nclient_limit.rate = '2/h'\ncache.default_ttl = '1m'",
+        "redis = {{ url = '{}', command_timeout = '5s' }}\nclient_limit.rate = '2/h'\ncache.default_ttl = '1m'",
         redis.url()
     ));
     let mut servers = Vec::new();

@@ -94,7 +94,7 @@ async fn waiters_and_their_wait_are_bounded() {
     let service = coalesce.layer(Origin::new());
     let calls = spawn_all((0..4).map(|_| call(&service, SLOW)));
     settle().await;
-    assert_eq!(coalesce.handle().stats().waiting, 2);
+    assert_eq!(coalesce.handle().stats().queued, 2);
     let expected =
         [None, Some(Rejection::TimedOut), Some(Rejection::TimedOut), Some(Rejection::Overloaded)];
     assert_eq!(calls.await.iter().map(rejection).collect::<Vec<_>>(), expected);
@@ -103,7 +103,7 @@ async fn waiters_and_their_wait_are_bounded() {
 #[tokio::test(start_paused = true)]
 async fn a_leaders_own_refusal_is_not_shared() {
     let limit = RateLimit::per_hour(1)
-        .cost(|job: &Job| if *job == Job::OK { 2 } else { 1 })
+        .cost_by(|job: &Job| if *job == Job::OK { 2 } else { 1 })
         .build()
         .unwrap();
     let slow_to_refuse = tower::service_fn(move |job: Job| {

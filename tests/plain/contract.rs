@@ -102,7 +102,7 @@ contract!(key_filter, {
         rebuild.finish().await
     };
     futures_util::FutureExt::now_or_never(load).unwrap().unwrap();
-    Subject::new(filter.by_key(|job: &Job| Some(job.key)), Job::OK.key(1000), move || {
+    Subject::new(filter.by_key(|job: &Job| job.key), Job::OK.key(1000), move || {
         filter.refused() == 2
     })
 });

@@ -10,7 +10,7 @@ async fn load(filter: &KeyFilter, keys: impl IntoIterator<Item = u32>) {
 #[tokio::test]
 async fn few_absent_keys_reach_the_origin_and_no_existing_key_is_refused() {
     let (filter, origin) = (KeyFilter::with_capacity(50_000).build().unwrap(), Origin::new());
-    let service = filter.by_key(|job: &Job| Some(job.key)).layer(origin.clone());
+    let service = filter.by_key(|job: &Job| job.key).layer(origin.clone());
     load(&filter, 0..50_000).await;
 
     for key in 1_000_000..1_100_000 {
@@ -63,7 +63,7 @@ async fn in_a_stack_its_refusal_is_neither_cached_nor_masked() {
     let stack = Stack::builder()
         .fallback(Fallback::value(Reply::default()))
         .cache(Cache::builder().build().unwrap().by_key(|job: &Job| job.key))
-        .key_filter(filter.by_key(|job: &Job| Some(job.key)));
+        .key_filter(filter.by_key(|job: &Job| job.key));
     let service = stack.build().unwrap().layer(Origin::new());
     assert_eq!(rejection(&call(&service, Job::OK.key(7)).await), Some(Rejection::KnownAbsent));
     filter.insert(7).await.unwrap();

@@ -28,7 +28,7 @@ async fn a_burst_passes_and_the_rest_are_told_when_to_come_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_takes_its_cost_and_a_refused_one_takes_nothing() {
-    let limit = RateLimit::per_second(10).cost(|job: &Job| job.key).build().unwrap();
+    let limit = RateLimit::per_second(10).cost_by(|job: &Job| job.key).build().unwrap();
     let service = limit.layer(Origin::new());
     for (cost, expected) in
         [(11, limited(secs(1))), (7, None), (4, limited(ms(100))), (3, None), (0, None)]
@@ -41,7 +41,7 @@ async fn a_request_takes_its_cost_and_a_refused_one_takes_nothing() {
 async fn waiters_go_in_order_and_a_cheap_call_cannot_overtake_a_dear_one() {
     let limit = RateLimit::per_second(10)
         .burst(5)
-        .cost(|job: &Job| job.key)
+        .cost_by(|job: &Job| job.key)
         .max_wait(secs(1))
         .build()
         .unwrap();

@@ -92,14 +92,15 @@ async fn the_largest_settings_saturate() {
         .max_waiters(usize::MAX)
         .max_wait(MAX)
         .lease(MAX)
-        .lease_wait(MAX, AfterWait::Load)
+        .lease_wait(MAX)
+        .after_lease_wait(AfterWait::Load)
         .outage_ttl(MAX);
     let breaker = Breaker::builder()
         .consecutive_failures(2)
         .window(Window::Time(MAX))
         .slow_call(MAX)
         .open_for(MAX)
-        .probe_deadline(MAX)
+        .probe_timeout(MAX)
         .max_keys(usize::MAX);
     let stack = Stack::builder()
         .client_limit(
@@ -108,7 +109,7 @@ async fn the_largest_settings_saturate() {
         .cache(cache.build().unwrap().by_key(|job: &Job| job.key))
         .breaker(breaker.by_key(|_: &Job| ()))
         .origin_limit(RateLimit::per_second(1).leaky_bucket(usize::MAX))
-        .timeout(Timeout::after(MAX).overall(MAX).per_request(|_| Some(MAX)))
+        .timeout(Timeout::after(MAX).overall(MAX).response_by(|_| Some(MAX)))
         .bulkhead(Bulkhead::max_concurrent(1).queue(usize::MAX).max_wait(MAX).reader_idle(MAX))
         .build()
         .unwrap();
@@ -121,4 +122,10 @@ async fn the_largest_settings_saturate() {
     }
     assert_eq!(call(&service, Job::OK.key(6)).await.unwrap_err().to_string(), "circuit open");
     assert_eq!(call(&service, Job::OK.key(1)).await.unwrap().call, 1);
+}
+
+#[test]
+fn a_balancers_usual_cap_on_ejection_gives_way_to_a_longer_first_one() {
+    let balancer = Balancer::round_robin().ejection(|breaker| breaker.open_for(secs(60)));
+    assert_eq!(balancer.over([("a", Origin::new())]).unwrap().endpoints().len(), 1);
 }

@@ -54,7 +54,7 @@ async fn a_wait_for_readiness_that_was_given_up_long_ago_is_not_charged_to_the_n
 async fn each_request_can_have_its_own_time_within_the_overall_one() {
     let own = |job: &Job| (job.key > 0).then(|| secs(job.key.into()));
     let service = Timeout::after(secs(2))
-        .per_request(own)
+        .response_by(own)
         .overall(secs(5))
         .build()
         .unwrap()

@@ -2,7 +2,7 @@ use std::convert::identity;
 
 use seawall::{
     Rejection,
-    cache::AfterWait,
+    cache::{AfterWait, Codec},
     prelude::*,
     store::{Acquire, Acquired, CacheStore, Digest, End, Place, Record},
 };
@@ -34,7 +34,7 @@ async fn if_the_holder_is_killed_one_other_instance_takes_over() {
     let holder =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     holder.spawn(async move {
-        let cache = builder(Redis::url(&url).deadline(secs(5)).connect().await.unwrap())
+        let cache = builder(Redis::url(&url).command_timeout(secs(5)).connect().await.unwrap())
             .lease(secs(1))
             .build()
             .unwrap();
@@ -52,9 +52,10 @@ async fn if_the_holder_is_killed_one_other_instance_takes_over() {
 #[tokio::test]
 async fn a_holder_whose_caller_leaves_gives_the_lease_back() {
     let (server, origin) = (RedisServer::start().await, Origin::new());
-    let [one, other] =
-        instances(&server, |cache| cache.lease(secs(600)).lease_wait(secs(15), AfterWait::Fail))
-            .await;
+    let [one, other] = instances(&server, |cache| {
+        cache.lease(secs(600)).lease_wait(secs(15)).after_lease_wait(AfterWait::Fail)
+    })
+    .await;
     let leaving = tokio::spawn(get(&one, &origin, Job::HANG));
     until_called(&origin, 1).await;
     let waiting = tokio::spawn(get(&other, &origin, Job::OK));
@@ -111,7 +112,11 @@ async fn the_wait_for_a_lease_ends_in_stale_a_load_or_a_failure() {
     ] {
         let (server, origin) = (RedisServer::start().await, Origin::new());
         let [holder, waiter] = instances(&server, |cache| {
-            cache.default_ttl(ms(1)).stale_if_error(secs(60)).lease_wait(ms(100), then)
+            cache
+                .default_ttl(ms(1))
+                .stale_if_error(secs(60))
+                .lease_wait(ms(100))
+                .after_lease_wait(then)
         })
         .await;
         if has_stale {
@@ -306,4 +311,36 @@ async fn forgetting_the_oldest_invalidated_tag_voids_what_is_older() {
     one.invalidate_tag("another").await.unwrap();
     assert_eq!(server.text("ZCARD seawall:cache:items:invalidations").await, "100000");
     assert_eq!(get(&other, &origin, Job::OK).await, 2);
+}
+
+/// Stores a number as its digits, and keeps odd ones to itself.
+struct EvenDigits;
+
+impl Codec<u32, u32> for EvenDigits {
+    fn key(&self, key: &u32) -> Option<Vec<u8>> {
+        Some(key.to_string().into())
+    }
+
+    fn encode(&self, value: &u32) -> Option<Vec<u8>> {
+        value.is_multiple_of(2).then(|| value.to_string().into())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Option<u32> {
+        str::from_utf8(bytes).ok()?.parse().ok()
+    }
+}
+
+#[tokio::test]
+async fn a_codec_of_ones_own_decides_what_is_shared() {
+    let server = RedisServer::start().await;
+    let instance = async || {
+        let builder = Cache::builder().name("digits");
+        builder.shared_with(server.connect().await, EvenDigits).build().unwrap()
+    };
+    let (writer, reader) = (instance().await, instance().await);
+    for (key, value, read) in [(1, 10, 10), (2, 11, 0)] {
+        writer.get_or_load(key, async move || Ok::<_, Rejection>(value)).await.unwrap();
+        let found = reader.get_or_load(key, async || Ok::<_, Rejection>(0)).await;
+        assert_eq!(*found.unwrap(), read);
+    }
 }

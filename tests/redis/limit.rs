@@ -124,7 +124,7 @@ async fn without_redis_it_limits_locally_from_where_the_fleet_stood_or_allows_or
 async fn limiters_with_different_names_do_not_collide_and_each_needs_one() {
     let server = RedisServer::start().await;
     let redis = server.connect().await;
-    for name in ["a", "b", "a:all"] {
+    for name in ["a", "b", "a:all", "rate_limit"] {
         assert_eq!(
             admitted(&RateLimit::per_hour(2).name(name).shared(redis.clone()).build().unwrap(), 5)
                 .await,

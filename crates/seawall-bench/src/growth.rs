@@ -73,7 +73,7 @@ fn flight(runtime: &Runtime, waiters: u32) -> Result<(), BoxError> {
     let each = nanos_each(waiters, || {
         runtime.block_on(async {
             let calls = spawn_all((0..=waiters).map(|_| call(&service, job)));
-            while coalesce.handle().stats().waiting < waiters as usize {
+            while coalesce.handle().stats().queued < waiters as usize {
                 tokio::task::yield_now().await;
             }
             gate.send_replace(true);

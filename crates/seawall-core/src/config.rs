@@ -85,12 +85,12 @@ impl<'a> Check<'a> {
     }
 
     /// Fails unless a layer that uses a shared store has been given a name.
-    pub fn shared_name(&self, is_named: bool) -> Result<(), ConfigError> {
+    pub(crate) fn shared_name(&self, is_named: bool) -> Result<(), ConfigError> {
         self.that("name", is_named, "a shared layer needs one, to keep it apart from others")
     }
 
     /// Fails unless the task that this setting starts can be spawned.
-    pub fn in_runtime(&self, setting: &'static str) -> Result<(), ConfigError> {
+    pub(crate) fn in_runtime(&self, setting: &'static str) -> Result<(), ConfigError> {
         self.that(
             setting,
             tokio::runtime::Handle::try_current().is_ok(),

@@ -1,5 +1,6 @@
 //! The engines and tower layers behind [seawall](https://docs.rs/seawall), which is the crate to
-//! depend on and has the manual.
+//! depend on and has the manual. What this crate makes public is for that one, and may change in
+//! any release.
 //!
 //! This crate knows nothing of HTTP. Each pattern is written once, against the seam in
 //! [`protocol`].

@@ -22,6 +22,7 @@ pub trait Retune {
     fn retune(&self, model: &Self);
 }
 
+#[doc(hidden)]
 impl Retune for Off {
     fn retune(&self, _: &Self) {}
 }

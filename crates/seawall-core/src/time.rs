@@ -13,6 +13,17 @@ pub fn after(start: Instant, wait: Duration) -> Instant {
     start + wait.min(FOREVER)
 }
 
+/// `time`, less up to this share of it at random.
+pub fn jittered(time: Duration, share: f64) -> Duration {
+    let time = time.min(FOREVER);
+    time - time.mul_f64(share * fastrand::f64()).min(time)
+}
+
+/// `time`, doubled so many times.
+pub(crate) fn doubled(time: Duration, times: u32) -> Duration {
+    time.saturating_mul(2u32.saturating_pow(times))
+}
+
 /// A duration in nanoseconds, at most [`FOREVER`].
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {

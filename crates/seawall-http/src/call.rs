@@ -37,8 +37,7 @@ pub(crate) struct Ending(pub(crate) Option<Arc<HeaderMap>>);
 
 impl Ending {
     fn signal(&self) -> Signal<'_> {
-        let status = |trailers| Some(Signal::GrpcStatus(grpc::status(trailers)?, trailers));
-        self.0.as_deref().and_then(status).unwrap_or(Signal::Error)
+        Signal::of_trailers(self.0.as_deref())
     }
 }
 

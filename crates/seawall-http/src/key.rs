@@ -2,15 +2,15 @@
 
 use std::{
     hash::{Hash, Hasher},
-    sync::{Arc, Once},
+    sync::Arc,
 };
 
 use http::{HeaderName, header::HOST, request::Parts};
 use seawall_core::{config::BadSetting, key::Keyed};
 
-use crate::{ClientAddress, address::peer};
+use crate::ClientAddress;
 
-/// Adds HTTP's keys to the builders of the breaker, the limiter and the bulkhead.
+/// Adds HTTP's keys to the builders of the breaker, the limiter, the bulkhead and the balancer.
 ///
 /// Requests that lack the key share one between them.
 pub trait HttpKeyExt: Keyed<Parts> {
@@ -21,15 +21,11 @@ pub trait HttpKeyExt: Keyed<Parts> {
 
     /// Keys by the client's address, and applies its lists of allowed and denied networks.
     fn by_client(self, address: ClientAddress) -> Self::Output {
-        let (address, warning) = (Arc::new(address), Once::new());
+        let address = Arc::new(address);
         self.reading(|reader| {
             address.screen(reader);
             reader.set_key(move |head, mut hasher| {
-                let Some(peer) = peer(&head.extensions) else {
-                    warning.call_once(|| tracing::warn!("{NO_PEER}"));
-                    return None;
-                };
-                address.group(address.client(peer, &head.headers)?).hash(&mut hasher);
+                address.group(address.client_of(head)?).hash(&mut hasher);
                 Some(())
             });
         })
@@ -72,11 +68,6 @@ pub trait HttpKeyExt: Keyed<Parts> {
 }
 
 impl<T: Keyed<Parts>> HttpKeyExt for T {}
-
-const NO_PEER: &str = "no peer address is known, so all clients share one key. On axum, turn on \
-    seawall's `axum` feature and serve `app.into_make_service_with_connect_info::<SocketAddr>()`. \
-    On tonic, turn on the `tonic` feature. Elsewhere, put the peer's `SocketAddr` in the \
-    request's extensions";
 
 pub(crate) fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, BadSetting> {
     name.parse()

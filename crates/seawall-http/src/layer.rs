@@ -12,6 +12,7 @@ use pin_project::pin_project;
 use seawall_core::{
     Rejection,
     balance::{BalanceService, Balancer, ToEndpoint},
+    key::Global,
     protocol::{Outcome, Pattern},
 };
 use tower::Service;
@@ -94,9 +95,12 @@ pub(crate) fn method_paths(
     methods.into_iter().map(|path| format!("/{}", path.as_ref().trim_start_matches('/')))
 }
 
+/// The HTTP or gRPC service that calls a [`Balancer`]'s endpoints.
+pub type HttpBalanced<S, K = Global> = BalanceService<S, K, Lift<ToEndpoint>, Http>;
+
 impl<S, K> HttpLayer<Balancer<S, K>> {
     /// The HTTP or gRPC service that calls the endpoints.
-    pub fn service(&self) -> BalanceService<S, K, Lift<ToEndpoint>, Http> {
+    pub fn service(&self) -> HttpBalanced<S, K> {
         self.layer(ToEndpoint)
     }
 }

@@ -1,5 +1,5 @@
 //! HTTP and gRPC for [seawall](https://docs.rs/seawall), which is the crate to depend on and has
-//! the manual.
+//! the manual. What this crate makes public is for that one, and may change in any release.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -32,10 +32,13 @@ pub use self::{
     call::{FallbackUsed, HttpCall},
     grpc::grpc_reply,
     key::HttpKeyExt,
-    layer::{HttpExt, HttpLayer, Lift, LiftFuture},
+    layer::{HttpBalanced, HttpExt, HttpLayer, Lift, LiftFuture},
     protocol::Http,
     proxy::{Proxy, ProxyFuture, ProxyService},
     request::RequestBody,
-    sharing::{CacheTags, HttpCache, HttpCacheExt, HttpCoalesce, HttpRules, SharingExt},
+    sharing::{
+        CacheTags, HttpCache, HttpCacheBuilder, HttpCacheExt, HttpCoalesce, HttpCoalesceBuilder,
+        HttpCoalesceHandle, HttpRules, SharingExt,
+    },
     signal::Signal,
 };

@@ -15,7 +15,7 @@ use tower_layer::Layer;
 
 use crate::{
     address::peer,
-    sharing::{HOP_BY_HOP, list},
+    sharing::{HOP_BY_HOP, list, nominated},
 };
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -26,7 +26,15 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// caller's version of HTTP. `Host` and `TE: trailers` are kept. It does not tunnel: `Upgrade` is
 /// dropped, and CONNECT is a 501. A request that names no host, or two, is a 400.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Proxy;
+
+impl Proxy {
+    /// The layer.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 impl<S> Layer<S> for Proxy {
     type Service = ProxyService<S>;
@@ -99,9 +107,8 @@ fn forward<B>(request: &mut Request<B>) {
 }
 
 fn strip(headers: &mut HeaderMap) {
-    let nominated = list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
     let standard = headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str())).cloned();
-    for name in nominated.filter(|name| name != HOST).chain(standard).collect::<Vec<_>>() {
+    for name in nominated(headers).filter(|name| name != HOST).chain(standard).collect::<Vec<_>>() {
         headers.remove(name);
     }
 }

@@ -1,7 +1,7 @@
 use http::{HeaderMap, StatusCode};
 use seawall_core::protocol::Outcome;
 
-use crate::grpc::{blames_request, code};
+use crate::grpc::{self, blames_request, code};
 
 /// A sign of how a call went, for a classifier to judge.
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +15,13 @@ pub enum Signal<'a> {
     Error,
 }
 
-impl Signal<'_> {
+impl<'a> Signal<'a> {
+    /// A gRPC response that ends without a status is broken.
+    pub(crate) fn of_trailers(trailers: Option<&'a HeaderMap>) -> Self {
+        let status = |trailers| Some(Self::GrpcStatus(grpc::status(trailers)?, trailers));
+        trailers.and_then(status).unwrap_or(Self::Error)
+    }
+
     /// The default judgement.
     #[inline]
     pub fn outcome(self) -> Outcome {

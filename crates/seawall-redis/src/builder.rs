@@ -17,7 +17,7 @@ pub struct RedisBuilder {
     server: Result<Config, String>,
     connection: ConnectionConfig,
     namespace: String,
-    deadline: Duration,
+    command_timeout: Duration,
     max_in_flight: usize,
 }
 
@@ -31,8 +31,8 @@ impl RedisBuilder {
     }
 
     fn new(server: Result<Config, String>, connection: ConnectionConfig) -> Self {
-        let (namespace, deadline) = ("seawall".into(), Duration::from_millis(200));
-        Self { server, connection, namespace, deadline, max_in_flight: 2048 }
+        let (namespace, command_timeout) = ("seawall".into(), Duration::from_millis(200));
+        Self { server, connection, namespace, command_timeout, max_in_flight: 2048 }
     }
 
     /// What every key and channel starts with, to keep apps that share a server apart.
@@ -42,12 +42,12 @@ impl RedisBuilder {
     }
 
     /// How long one command may take.
-    pub fn deadline(mut self, time: Duration) -> Self {
-        self.deadline = time;
+    pub fn command_timeout(mut self, time: Duration) -> Self {
+        self.command_timeout = time;
         self
     }
 
-    /// How many commands may be under way. Any more wait their turn, within their deadline.
+    /// How many commands may be under way. Any more wait their turn, within their timeout.
     pub fn max_in_flight(mut self, commands: usize) -> Self {
         self.max_in_flight = commands;
         self
@@ -64,8 +64,11 @@ impl RedisBuilder {
     /// work without it until then.
     pub async fn connect(self) -> Result<Redis, ConfigError> {
         let dialer = Dialer::new(self.checked()?.clone(), self.connection);
-        let link =
-            Arc::new(Link::new(Keys::new(&self.namespace), self.deadline, self.max_in_flight)?);
+        let link = Arc::new(Link::new(
+            Keys::new(&self.namespace),
+            self.command_timeout,
+            self.max_in_flight,
+        )?);
         let (tried, first_attempt) = oneshot::channel();
         let supervisor =
             AbortOnDrop(tokio::spawn(dialer.stay_connected(link.clone(), tried)).abort_handle());
@@ -77,7 +80,7 @@ impl RedisBuilder {
         let name = "redis".into();
         let check = Check::layer(&name)?;
         check.that("namespace", !self.namespace.is_empty(), "must not be empty")?;
-        check.positive("deadline", Some(self.deadline))?;
+        check.positive("command_timeout", Some(self.command_timeout))?;
         check.positive("max_in_flight", Some(self.max_in_flight))?;
         self.server.as_ref().map_err(|problem| check.fault("url", problem))
     }

@@ -1,5 +1,6 @@
 //! Redis as the shared store of [seawall](https://docs.rs/seawall), which is the crate to depend
-//! on, with its `redis` feature, and has the manual.
+//! on, with its `redis` feature, and has the manual. What this crate makes public is for that one,
+//! and may change in any release.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]

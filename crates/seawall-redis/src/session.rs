@@ -14,7 +14,10 @@ use fred::{
         config::{Blocking, Config, ConnectionConfig, PerformanceConfig},
     },
 };
-use seawall_core::store::{Digest, Event, StoreError};
+use seawall_core::{
+    store::{Digest, Event, StoreError},
+    time::jittered,
+};
 use tokio::{
     sync::{
         broadcast::{Receiver, error::RecvError},
@@ -82,7 +85,7 @@ impl Dialer {
                     drop(tried.take());
                 }
             }
-            sleep(retry.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+            sleep(jittered(retry, 0.5)).await;
             retry = LONGEST_RETRY.min(retry * 2);
         }
     }

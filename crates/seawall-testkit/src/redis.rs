@@ -33,7 +33,7 @@ pub fn free_port() -> u16 {
 
 /// Connects with a deadline that a busy test machine will not miss by chance.
 pub async fn connect(builder: RedisBuilder) -> Redis {
-    let redis = builder.deadline(secs(5)).connect().await.unwrap();
+    let redis = builder.command_timeout(secs(5)).connect().await.unwrap();
     eventually("it connects", async || redis.is_connected()).await;
     redis
 }

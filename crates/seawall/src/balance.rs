@@ -62,7 +62,8 @@
 //! do, belongs to the network below it.
 
 pub use seawall_core::balance::{
-    BalanceService, Balancer, BalancerBuilder, EndpointState, EndpointStatus, ToEndpoint,
+    Balanced, Balancer, BalancerBuilder, EndpointState, EndpointStatus,
 };
+pub use seawall_http::HttpBalanced;
 #[cfg(feature = "client")]
 pub use seawall_http::{Cleartext, InvalidUrl, Upstream, UpstreamBalancerExt, UpstreamBuilderExt};

@@ -29,7 +29,7 @@
 //! | `open_for` | 5 s, doubled by each failed probe, less up to 20% at random |
 //! | `max_open_for` | 60 s |
 //! | `probes` | 3 |
-//! | `probe_deadline` | 10 s |
+//! | `probe_timeout` | 10 s |
 //! | `max_keys` | 10,000 |
 //!
 //! # What counts
@@ -44,7 +44,7 @@
 //! what a hung service behind another library's timeout looks like. One that a seawall timeout
 //! drops is a failure.
 //!
-//! A probe whose response has a good head and an endless body succeeds at `probe_deadline`.
+//! A probe whose response has a good head and an endless body succeeds at `probe_timeout`.
 //!
 //! # Readiness
 //!
@@ -53,6 +53,5 @@
 //! breaker is always ready, and the service must be `Clone`.
 
 pub use seawall_core::breaker::{
-    Breaker, BreakerBuilder, BreakerHandle, BreakerService, State, Ticket, Transition, Transitions,
-    Window,
+    Breaker, BreakerBuilder, BreakerHandle, State, Ticket, Transition, Transitions, Window,
 };

@@ -25,6 +25,7 @@
 //! |---|---|
 //! | `queue` | none; `max_concurrent` if only `max_wait` is set |
 //! | `max_wait` | 1 s |
+//! | `adapt_within` | off; for [`Bulkhead::adaptive`], 1 to 1,000, starting at 20 |
 //! | `max_total` | none |
 //! | `release` | when the response's body ends |
 //! | `reader_idle` | 30 s |

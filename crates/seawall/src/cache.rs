@@ -41,7 +41,7 @@
 //! | `max_size` | 64 MiB |
 //! | `default_ttl` | 60 s for typed values; none for HTTP |
 //! | `jitter` | up to 10% off each TTL |
-//! | `negative_ttl` | 5 s, or `default_ttl` if that is shorter or absent |
+//! | `negative_ttl` | the shorter of 5 s and `default_ttl`; none without one |
 //! | `negative_share` | 10% of `max_size` |
 //! | `stale_while_revalidate`, `stale_if_error` | none, unless an HTTP response gives them |
 //! | `soft_timeout`, `refresh_ahead` | off |
@@ -64,11 +64,13 @@
 //! | Setting | Default |
 //! |---|---|
 //! | `lease` | 3 s, renewed each second |
-//! | `lease_wait` | 10 s, then serve stale or else load |
-//! | `outage_ttl` | 5 to 10 s |
+//! | `lease_wait` | 10 s |
+//! | `after_lease_wait` | serve stale, or else load |
+//! | `outage_ttl` | 10 s, of which each value gets half to all |
 //! | `max_backlog` | 10,000 invalidations |
 
 pub use seawall_core::cache::{
     AfterWait, Cache, CacheBuilder, CacheLayer, CacheStats, Cacheable, Cached, Codec, HotKey,
 };
-pub use seawall_http::{CacheTags, HttpCache, HttpCacheExt};
+pub use seawall_core::share::ByKey;
+pub use seawall_http::{CacheTags, HttpCache, HttpCacheBuilder, HttpCacheExt};

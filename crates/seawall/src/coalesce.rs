@@ -37,4 +37,4 @@ pub use seawall_core::{
     coalesce::{Coalesce, CoalesceBuilder, CoalesceHandle, CoalesceStats},
     share::ByKey,
 };
-pub use seawall_http::HttpCoalesce;
+pub use seawall_http::{HttpCoalesce, HttpCoalesceBuilder, HttpCoalesceHandle};

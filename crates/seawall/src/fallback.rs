@@ -20,6 +20,7 @@
 //! |---|---|
 //! | `on` | every [`Cause`] |
 //! | `for_writes_too` | off: only GET, HEAD, OPTIONS, TRACE and [listed](crate::http::HttpLayer::read_only_methods) gRPC methods |
+//! | `max_replay_size`, after `.http()` | 1 MiB |
 //!
 //! In a stack, the fallback obeys the caller's deadline and `overall` too. For one that has to wait,
 //! set `response` shorter than those, so that time is left.
@@ -47,7 +48,6 @@
 //! [`max_replay_size`](crate::http::HttpLayer::max_replay_size). If it is larger, the failure stands.
 
 pub use seawall_core::fallback::{
-    Cause, Computed, Fallback, FallbackBuilder, FallbackFuture, FallbackHandle, FallbackService,
-    Value,
+    Cause, Computed, Fallback, FallbackBuilder, FallbackHandle, Value,
 };
 pub use seawall_http::{FallbackUsed, grpc_reply};

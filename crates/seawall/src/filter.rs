@@ -17,7 +17,7 @@
 //! assert!(!items.may_exist(5000).await);
 //!
 //! let id = |head: &Parts| head.uri.path().strip_prefix("/items/")?.parse::<u64>().ok();
-//! let app: Router = Router::new().route("/items/{id}", get(async || "item")).layer(items.by_key(id).http());
+//! let app: Router = Router::new().route("/items/{id}", get(async || "item")).layer(items.by_optional_key(id).http());
 //! # Ok(()) }
 //! ```
 //!

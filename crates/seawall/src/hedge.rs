@@ -18,6 +18,7 @@
 //! |---|---|
 //! | `budget` | one hedge for every ten calls |
 //! | `reserve` | 50 hedges |
+//! | `max_replay_size`, after `.http()` | 1 MiB |
 //!
 //! It repeats GET, HEAD, OPTIONS and TRACE, the gRPC methods that are listed, and what
 //! [`safe_if`](HedgeBuilder::safe_if) allows. Unlike [`retry`](crate::retry) it leaves PUT and DELETE
@@ -31,4 +32,5 @@
 //! A percentile is of roughly the last two thousand successes, to within 9%. Nothing is hedged until
 //! there have been 50.
 
-pub use seawall_core::hedge::{Hedge, HedgeBuilder, HedgeFuture, HedgeService};
+pub use seawall_core::hedge::{Hedge, HedgeBuilder};
+pub use seawall_core::retry::{BudgetHandle, ByMethod, SafeIf};

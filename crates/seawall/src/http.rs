@@ -47,7 +47,8 @@
 //!
 //! By default a failure is an `Err`, a broken body, a 5xx, or gRPC's UNKNOWN, DEADLINE_EXCEEDED,
 //! INTERNAL, UNAVAILABLE or DATA_LOSS, in the headers or the trailers. A 429 and RESOURCE_EXHAUSTED
-//! are neutral, as is tonic's INTERNAL for a request that it cannot decode. Nothing is a failure once the caller's `grpc-timeout` has passed, or if the caller
+//! are neutral, as is tonic's INTERNAL for a request that it cannot decode. CANCELLED counts as
+//! abandoned. Nothing is a failure once the caller's `grpc-timeout` has passed, or if the caller
 //! broke off its upload.
 //!
 //! # Who may be given whose response
@@ -82,6 +83,5 @@
 #[doc(no_inline)]
 pub use ::http::request::Parts;
 pub use seawall_http::{
-    Body, Buffered, Http, HttpExt, HttpLayer, HttpRules, Proxy, ProxyService, RequestBody,
-    SharingExt, Signal,
+    Body, Buffered, HttpExt, HttpLayer, HttpRules, Proxy, RequestBody, SharingExt, Signal,
 };

@@ -1,7 +1,7 @@
 //! Separate state for each client, tenant, host or route.
 //!
-//! The builders of the breaker, the limiter and the bulkhead all take a key in the same ways:
-//! [`by_key`](KeyedExt::by_key) with a closure, or one of [`HttpKeyExt`]'s methods.
+//! The builders of the breaker, the limiter, the bulkhead and the balancer all take a key in the
+//! same ways: [`by_key`](KeyedExt::by_key) with a closure, or one of [`HttpKeyExt`]'s methods.
 //!
 //! ```
 //! use seawall::{http::Parts, key::ClientAddress, prelude::*};
@@ -29,7 +29,7 @@
 //! axum has the peer's address only if you serve
 //! `app.into_make_service_with_connect_info::<SocketAddr>()`. tonic always has it. On any other
 //! server, put a `SocketAddr` in each request's extensions. Without one, all clients share a key,
-//! and one warning says so.
+//! no list of networks applies, and one warning says so.
 
-pub use seawall_core::key::{Digest, Global, KeyId, KeyedExt, PerRequest};
+pub use seawall_core::key::{Global, KeyId, KeyedExt, PerRequest};
 pub use seawall_http::{ClientAddress, ForwardingHeader, HttpKeyExt};

@@ -17,8 +17,9 @@
 //! | Several of these | [`stack`] |
 //!
 //! Every layer is made in the same way. A constructor gives a builder, `build()` checks the
-//! settings and makes the state, and `handle()` reads and controls that state. Clones of a layer
-//! share it, as do all the services that the layer wraps.
+//! settings and makes the state, and `handle()` reads and controls that state. A cache, a key filter
+//! and a balancer are their own handles. Clones of a layer share its state, as do all the services
+//! that it wraps. To keep such a service in a field, name its type with [`Layered`].
 //!
 //! A layer keeps the error type of the service inside it:
 //!
@@ -109,6 +110,21 @@ pub use self::{
 #[cfg(feature = "redis")]
 #[doc(no_inline)]
 pub use self::redis::Redis;
+
+/// The service that layer `L` makes of service `S`.
+///
+/// ```
+/// use seawall::{Layered, Stack, http::HttpLayer, prelude::*};
+///
+/// struct Client {
+///     items: Layered<HttpLayer<Stack>, axum::Router>,
+/// }
+///
+/// let stack = Stack::builder().breaker(Breaker::builder()).build()?;
+/// let client = Client { items: stack.http().layer(axum::Router::new()) };
+/// # Ok::<(), seawall::ConfigError>(())
+/// ```
+pub type Layered<L, S> = <L as tower_layer::Layer<S>>::Service;
 
 /// The layers, and the traits that give them `.http()`, `.layer()` and their keys.
 pub mod prelude {

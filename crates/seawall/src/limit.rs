@@ -29,7 +29,7 @@
 //! | Setting | Default |
 //! |---|---|
 //! | `burst` | the count for one period |
-//! | `cost` | 1 |
+//! | `cost_by` | 1 |
 //! | `queue` | none; 1,024 for a warm-up, or if only `max_wait` is set |
 //! | `max_wait` | 1 s, plus a warm-up's period or the time that a leaky bucket's queue takes to drain |
 //! | `cold_factor` | 3 |

@@ -26,4 +26,4 @@
 //! A response's body is read outside the pool, as are tasks that the service spawns. The threads end
 //! when the layer and its services are dropped.
 
-pub use seawall_core::pool::{IsolatedPool, IsolatedPoolBuilder, IsolatedService};
+pub use seawall_core::pool::{IsolatedPool, IsolatedPoolBuilder};

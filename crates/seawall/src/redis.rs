@@ -18,7 +18,7 @@
 //! | Setting | Default |
 //! |---|---|
 //! | `namespace` | `seawall` |
-//! | `deadline` | 200 ms |
+//! | `command_timeout` | 200 ms |
 //! | `max_in_flight` | 2,048 commands |
 //!
 //! Layers of one kind with the same name and namespace share their state, so each shared layer must

@@ -26,6 +26,7 @@
 //! | `max_backoff` | 5 s |
 //! | `budget` | one retry for every ten calls |
 //! | `reserve` | 50 retries |
+//! | `max_replay_size`, after `.http()` | 1 MiB |
 //!
 //! # What is repeated
 //!
@@ -49,6 +50,4 @@
 //! it. Otherwise it is sent once, whole. Over a [balancer](crate::balance), a retry goes to another
 //! endpoint, unless a `Buffer` or another task lies between the two.
 
-pub use seawall_core::retry::{
-    BudgetHandle, ByMethod, Retry, RetryBuilder, RetryFuture, RetryService, SafeIf,
-};
+pub use seawall_core::retry::{BudgetHandle, ByMethod, Retry, RetryBuilder, SafeIf};

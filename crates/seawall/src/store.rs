@@ -9,4 +9,8 @@
 //! Every call must end in bounded time, for a request may be waiting on it. One that has failed may
 //! still take effect later: the layers allow for that.
 
-pub use seawall_core::store::*;
+pub use seawall_core::store::{
+    Acquire, Acquired, CacheStore, Charge, Charged, Digest, End, Event, FilterShape, FilterStore,
+    INSERT_GRACE, Lease, LimitStore, Listener, Lookup, Place, Reading, Record, StoreError,
+    StoreFuture, Target,
+};

@@ -21,7 +21,7 @@
 //! | Setting | Covers | Default |
 //! |---|---|---|
 //! | `response` | one attempt: readiness and the response's head | none |
-//! | `per_request` | the same, chosen for each request | none |
+//! | `response_by` | the same, chosen for each request | none |
 //! | `overall` | the whole call up to the head, uploads and a stack's queues included | none |
 //! | `upload_idle` | each pause in a request body | 30 s, if there is a response time |
 //! | `body_idle` | each pause in a response body | none |
@@ -52,6 +52,4 @@
 //! ready and refuses the call. The inner service then still waits for capacity until it is called
 //! or dropped, as any service does whose `ready()` was given up.
 
-pub use seawall_core::timeout::{
-    Deadline, Timeout, TimeoutBuilder, TimeoutFuture, TimeoutHandle, TimeoutService,
-};
+pub use seawall_core::timeout::{Deadline, Timeout, TimeoutBuilder, TimeoutHandle};

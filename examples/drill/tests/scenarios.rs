@@ -59,7 +59,7 @@ async fn not_found_is_an_answer_only_for_an_item_that_does_not_exist() {
             Box::pin(async {
                 let filter = KeyFilter::with_capacity(1).build()?;
                 filter.rebuild().await?.finish().await?;
-                Ok(app.layer(filter.by_key(|_: &Parts| Some(0)).http()))
+                Ok(app.layer(filter.by_key(|_: &Parts| 0).http()))
             })
         });
         let without = run(&scenario, Side::Without, || ()).await.unwrap();

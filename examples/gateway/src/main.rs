@@ -67,7 +67,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
     let balancer = settings.balancer.build(&settings.upstreams)?;
     let stack = settings.stack.build("").await?;
     let admin = settings.admin_builder().watch("", &stack).watch("balancer", &balancer).build()?;
-    let proxy = Proxy.layer(stack.http().layer(balancer.http().service()));
+    let proxy = Proxy::new().layer(stack.http().layer(balancer.http().service()));
 
     let drain = GracefulShutdown::new();
     let operators = match settings.admin.zip(recorder) {

@@ -45,7 +45,8 @@ pub(super) async fn measure(
     deadline: Option<Duration>,
 ) -> Result<Figures, BoxError> {
     let server = RedisServer::start().await;
-    let redis = deadline.into_iter().fold(Redis::url(&server.url()), |it, time| it.deadline(time));
+    let redis =
+        deadline.into_iter().fold(Redis::url(&server.url()), |it, time| it.command_timeout(time));
     let fleet = Fleet::connect(redis).await?;
 
     let Schedule { before, frozen, after } = schedule;

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Balancer, EndpointSet, Shared, Strategy};
 use crate::{
     ConfigError,
-    breaker::{Breaker, BreakerBuilder},
+    breaker::BreakerBuilder,
     config::{BadSetting, Check},
     gate::keyed_builder,
     key::{Global, Reader},
@@ -27,10 +27,8 @@ pub struct BalancerBuilder<K = Global> {
 
 impl BalancerBuilder {
     pub(super) fn new(strategy: Strategy) -> Self {
-        let ejection = Breaker::builder()
-            .consecutive_failures(5)
-            .probes(1)
-            .max_open_for(Duration::from_secs(30));
+        let ejection =
+            BreakerBuilder::new(Duration::from_secs(30)).consecutive_failures(5).probes(1);
         Self { settings: Settings { name: "balancer".into(), strategy, ejection }, reader: Global }
     }
 }

@@ -60,6 +60,18 @@ pub enum EndpointState {
     LastResort,
 }
 
+impl EndpointState {
+    /// The state in a word, as the admin service gives it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Ejected => "ejected",
+            Self::Unhealthy => "unhealthy",
+            Self::LastResort => "last_resort",
+        }
+    }
+}
+
 pub(super) struct Endpoint<S> {
     /// The lock only spares the service a `Sync` bound.
     pub(super) service: Mutex<S>,

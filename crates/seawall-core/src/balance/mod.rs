@@ -84,7 +84,7 @@ impl<S, K> Balancer<S, K> {
     }
 
     /// The plain service that calls the endpoints. For HTTP and gRPC, use `.http().service()`.
-    pub fn service(&self) -> BalanceService<S, K, ToEndpoint, Plain> {
+    pub fn service(&self) -> Balanced<S, K> {
         self.apply(ToEndpoint, Plain::default())
     }
 }
@@ -110,3 +110,6 @@ impl<S, K> Pattern for Balancer<S, K> {
         BalanceService { balancer: self.clone(), inner, protocol }
     }
 }
+
+/// The plain service that calls a [`Balancer`]'s endpoints.
+pub type Balanced<S, K = Global> = BalanceService<S, K, ToEndpoint, Plain>;

@@ -10,7 +10,6 @@ use crate::{
 };
 
 const DEFAULT_MIN_CALLS: u32 = 20;
-const DEFAULT_MAX_OPEN_FOR: Duration = Duration::from_secs(60);
 const MAX_WINDOW_CALLS: u32 = 100_000;
 
 #[derive(Clone, Debug)]
@@ -26,8 +25,10 @@ pub(super) struct Settings {
     min_calls: Option<u32>,
     pub(super) open_for: Duration,
     max_open_for: Option<Duration>,
+    /// Stands in for `max_open_for`, but gives way to a longer `open_for`.
+    usual_max_open_for: Duration,
     pub(super) probes: u32,
-    pub(super) probe_deadline: Duration,
+    pub(super) probe_timeout: Duration,
     pub(super) max_keys: usize,
 }
 
@@ -49,7 +50,7 @@ impl Settings {
     }
 
     pub(super) fn max_open_for(&self) -> Duration {
-        self.max_open_for.unwrap_or(self.open_for.max(DEFAULT_MAX_OPEN_FOR))
+        self.max_open_for.unwrap_or(self.open_for.max(self.usual_max_open_for))
     }
 
     fn check(&self, check: &Check<'_>) -> Result<(), ConfigError> {
@@ -71,7 +72,7 @@ impl Settings {
         let reaches = self.max_open_for() >= self.open_for;
         check.that("max_open_for", reaches, "must be at least `open_for`")?;
         check.positive("probes", Some(self.probes))?;
-        check.positive("probe_deadline", Some(self.probe_deadline))?;
+        check.positive("probe_timeout", Some(self.probe_timeout))?;
         check.positive("max_keys", Some(self.max_keys))
     }
 }
@@ -84,8 +85,8 @@ pub struct BreakerBuilder<K = Global> {
     reader: K,
 }
 
-impl Default for BreakerBuilder {
-    fn default() -> Self {
+impl BreakerBuilder {
+    pub(crate) fn new(usual_max_open_for: Duration) -> Self {
         let settings = Settings {
             name: "breaker".into(),
             part_of: None,
@@ -97,8 +98,9 @@ impl Default for BreakerBuilder {
             min_calls: None,
             open_for: Duration::from_secs(5),
             max_open_for: None,
+            usual_max_open_for,
             probes: 3,
-            probe_deadline: Duration::from_secs(10),
+            probe_timeout: Duration::from_secs(10),
             max_keys: 10_000,
         };
         Self { settings, reader: Global }
@@ -169,8 +171,8 @@ impl<K: Reader> BreakerBuilder<K> {
     }
 
     /// How long a probe may go unanswered before it counts as failed. The call itself goes on.
-    pub fn probe_deadline(mut self, time: Duration) -> Self {
-        self.settings.probe_deadline = time;
+    pub fn probe_timeout(mut self, time: Duration) -> Self {
+        self.settings.probe_timeout = time;
         self
     }
 

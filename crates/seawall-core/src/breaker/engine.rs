@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Rejection,
     protocol::{Upload, UploadPhase},
-    time::{FOREVER, after},
+    time::{after, doubled, jittered},
 };
 
 /// The most that jitter takes off a grown open time.
@@ -172,7 +172,7 @@ impl Engine {
         while let Phase::HalfOpen { out, .. } = &self.phase
             && let Some(probe) = out.first().filter(|probe| probe.deadline <= now)
         {
-            self.end_probe(probe.id, probe.verdict(self.settings.probe_deadline), probe.deadline);
+            self.end_probe(probe.id, probe.verdict(self.settings.probe_timeout), probe.deadline);
         }
         if matches!(self.phase, Phase::Open { until } if until <= now) {
             self.enter(Phase::HalfOpen { out: Vec::new(), succeeded: 0 });
@@ -187,7 +187,7 @@ impl Engine {
             }
             Phase::HalfOpen { out, .. } if has_room => {
                 self.probes_sent += 1;
-                let (id, deadline) = (self.probes_sent, after(now, self.settings.probe_deadline));
+                let (id, deadline) = (self.probes_sent, after(now, self.settings.probe_timeout));
                 out.push(Probe { id, deadline, progress: Progress::Unused });
                 return Ok(Entry::Probe { id });
             }
@@ -288,10 +288,8 @@ impl Engine {
     }
 
     fn grown_open_time(&self) -> Duration {
-        let doubled =
-            self.settings.open_for.saturating_mul(2u32.saturating_pow(self.failed_rounds));
-        let capped = doubled.min(self.settings.max_open_for()).min(FOREVER);
-        capped.mul_f64(1.0 - JITTER * fastrand::f64()).max(self.settings.open_for)
+        let grown = doubled(self.settings.open_for, self.failed_rounds);
+        jittered(grown.min(self.settings.max_open_for()), JITTER).max(self.settings.open_for)
     }
 
     fn enter(&mut self, phase: Phase) {

@@ -11,7 +11,7 @@ mod tests;
 mod ticket;
 mod window;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use self::{
     builder::BreakerBuilder,
@@ -36,7 +36,7 @@ pub struct Breaker<K = Global>(Arc<Door<Circuits, K>>);
 impl Breaker {
     /// A builder with the default settings.
     pub fn builder() -> BreakerBuilder {
-        BreakerBuilder::default()
+        BreakerBuilder::new(Duration::from_secs(60))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const OPEN_FOR: u64 = 50;
-const PROBE_DEADLINE: u64 = 80;
+const PROBE_TIMEOUT: u64 = 80;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -51,9 +51,9 @@ impl Model {
 
     fn pass_time(&mut self, now: u64) {
         if let Self::HalfOpen { calls, .. } = self
-            && let Some(&(_, started)) = calls.first().filter(|call| call.1 + PROBE_DEADLINE <= now)
+            && let Some(&(_, started)) = calls.first().filter(|call| call.1 + PROBE_TIMEOUT <= now)
         {
-            *self = Self::Open { until: started + PROBE_DEADLINE + OPEN_FOR };
+            *self = Self::Open { until: started + PROBE_TIMEOUT + OPEN_FOR };
         }
         if matches!(self, Self::Open { until } if *until <= now) {
             *self = Self::HalfOpen { succeeded: 0, calls: Vec::new() };
@@ -111,7 +111,7 @@ async fn compare(rules: Rules, steps: Vec<Step>) {
         .window(Window::Calls(rules.window as u32))
         .min_calls(rules.min_calls as u32)
         .probes(rules.probes as u32)
-        .probe_deadline(Duration::from_millis(PROBE_DEADLINE))
+        .probe_timeout(Duration::from_millis(PROBE_TIMEOUT))
         .open_for(Duration::from_millis(OPEN_FOR))
         .max_open_for(Duration::from_millis(OPEN_FOR))
         .slow_call(Duration::MAX);

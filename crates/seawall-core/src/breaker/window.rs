@@ -11,6 +11,7 @@ const STEPS: u32 = 10;
 
 /// Which calls count towards a breaker's rates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Window {
     /// The latest so many.
     Calls(u32),

@@ -13,6 +13,7 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// When an HTTP or gRPC call gives its permit back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Release {
     /// When the response's body ends, so that streams count.
     AtBodyEnd,

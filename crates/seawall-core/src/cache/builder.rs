@@ -124,9 +124,14 @@ impl<K, V, R> CacheBuilder<K, V, R> {
         self
     }
 
-    /// How long an instance waits for another instance's load, and what it does then.
-    pub fn lease_wait(mut self, time: Duration, then: AfterWait) -> Self {
+    /// How long an instance waits for another instance's load.
+    pub fn lease_wait(mut self, time: Duration) -> Self {
         self.settings.lease_wait = time;
+        self
+    }
+
+    /// What it does when that wait is over.
+    pub fn after_lease_wait(mut self, then: AfterWait) -> Self {
         self.settings.after_lease_wait = then;
         self
     }
@@ -225,6 +230,7 @@ impl<R: CacheRules> IntoLayer for CacheBuilder<R::Key, R::Value, R> {
     }
 }
 
+#[doc(hidden)]
 impl<K, V, R> AsMut<R> for CacheBuilder<K, V, R> {
     fn as_mut(&mut self) -> &mut R {
         &mut self.rules

@@ -177,7 +177,7 @@ where
 
     pub(super) fn resource(&self, key: &K) -> Digest {
         match self.shared.as_ref().and_then(|(_, codec)| codec.key(key)) {
-            Some(bytes) => Digester::new("key").field(bytes).digest(),
+            Some(bytes) => Digester::of_key().field(bytes).digest(),
             None => KeyId::of(key).digest(),
         }
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{marks::Marks, settings::Settings};
 use crate::{
     share::{Kind, Served, Source},
-    time::{FOREVER, after, nanos},
+    time::{FOREVER, after, jittered, nanos},
 };
 
 /// The least time between two background refreshes of one entry.
@@ -88,7 +88,7 @@ impl<V> Entry<V> {
             arrived,
             held_elsewhere,
             young_until: after(arrived, young_for.saturating_sub(held_elsewhere)),
-            outage_ttl: settings.outage_ttl.min(FOREVER).mul_f64(1.0 - fastrand::f64() / 2.0),
+            outage_ttl: jittered(settings.outage_ttl, 0.5),
             next_refresh: AtomicU64::new(0),
         }
     }

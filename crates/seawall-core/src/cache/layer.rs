@@ -168,6 +168,7 @@ impl<R: Sharing> Pattern for CacheLayer<R> {
 }
 
 /// Entries keep the lifetimes that they were stored with.
+#[doc(hidden)]
 impl<R: Sharing> Retune for CacheLayer<R> {
     fn retune(&self, model: &Self) {
         self.cache.0.engine.settings.store(model.cache.0.engine.settings());

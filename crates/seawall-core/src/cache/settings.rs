@@ -5,7 +5,7 @@ use crate::{
     ConfigError,
     config::Check,
     share::{Kind, Terms, Waiting},
-    time::FOREVER,
+    time::jittered,
 };
 
 const DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(5);
@@ -15,6 +15,7 @@ const MIN_LEASE: Duration = Duration::from_millis(100);
 
 /// What an instance does when it has waited its time for another instance's load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AfterWait {
     /// Serve a value that stale-if-error allows, or if there is none, load.
     Stale,
@@ -106,13 +107,12 @@ impl Settings {
             }
             Kind::Unshareable => (UNSHAREABLE_TTL, Duration::ZERO, Duration::ZERO),
         };
-        let left = ttl.saturating_sub(terms.age).min(FOREVER);
+        let left = ttl.saturating_sub(terms.age);
         // The settings give no stale life to a value that never had a fresh one.
         let unless_never_fresh = |window| if ttl.is_zero() { Duration::ZERO } else { window };
         let lifetime = Lifetime {
             age: terms.age,
-            ttl: ttl
-                .min(terms.age.saturating_add(left - left.mul_f64(self.jitter * fastrand::f64()))),
+            ttl: ttl.min(terms.age.saturating_add(jittered(left, self.jitter))),
             revalidate: terms.stale_while_revalidate.unwrap_or(unless_never_fresh(revalidate)),
             on_error: terms.stale_if_error.unwrap_or(unless_never_fresh(on_error)),
         };

@@ -49,6 +49,7 @@ impl<R: Sharing> CoalesceBuilder<R> {
     }
 }
 
+#[doc(hidden)]
 impl<R> AsMut<R> for CoalesceBuilder<R> {
     fn as_mut(&mut self) -> &mut R {
         &mut self.rules

@@ -40,7 +40,7 @@ pub struct CoalesceStats {
     /// The shared calls under way.
     pub in_flight: usize,
     /// The callers that wait for them.
-    pub waiting: usize,
+    pub queued: usize,
     /// The callers so far that were given another's result.
     pub coalesced: u64,
 }
@@ -64,7 +64,7 @@ impl<K: Hash + Eq, V> CoalesceHandle<K, V> {
     /// The statistics now.
     pub fn stats(&self) -> CoalesceStats {
         let (in_flight, members) = self.0.flights.count();
-        CoalesceStats { in_flight, waiting: members - in_flight, coalesced: self.0.coalesced.get() }
+        CoalesceStats { in_flight, queued: members - in_flight, coalesced: self.0.coalesced.get() }
     }
 
     /// Makes later callers for this key start a new call, as they should after a write.

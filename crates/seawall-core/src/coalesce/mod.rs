@@ -75,6 +75,7 @@ impl<R: Sharing> Pattern for Coalesce<R> {
 }
 
 /// It has no setting that can change.
+#[doc(hidden)]
 impl<R: Sharing> Retune for Coalesce<R> {
     fn retune(&self, _: &Self) {}
 }

@@ -60,9 +60,9 @@ impl Cause {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Error => "error",
-            Self::FailureStatus => "failure-status",
+            Self::FailureStatus => "failure_status",
             Self::Timeout => "timeout",
-            Self::CircuitOpen => "circuit-open",
+            Self::CircuitOpen => "circuit_open",
             Self::Overload => "overload",
         }
     }

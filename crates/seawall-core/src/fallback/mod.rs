@@ -86,6 +86,7 @@ impl<F> Pattern for Fallback<F> {
 }
 
 /// It has no setting that can change.
+#[doc(hidden)]
 impl<F> Retune for Fallback<F> {
     fn retune(&self, _: &Self) {}
 }

@@ -30,10 +30,18 @@ impl KeyFilter {
         KeyFilterBuilder::new(keys)
     }
 
-    /// A layer that refuses reads of absent keys. Writes, and requests without a key, pass.
+    /// A layer that refuses reads of absent keys. Writes pass.
     ///
     /// The closure must give a key as it was inserted: parse an id, so that `007` is `7`.
     pub fn by_key<T, K: Display>(
+        &self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> KeyFilterLayer<T> {
+        self.by_optional_key(move |head| Some(key(head)))
+    }
+
+    /// As [`by_key`](Self::by_key), but requests without a key pass.
+    pub fn by_optional_key<T, K: Display>(
         &self,
         key: impl Fn(&T) -> Option<K> + Send + Sync + 'static,
     ) -> KeyFilterLayer<T> {
@@ -83,7 +91,7 @@ impl KeyFilter {
 
 /// The same as a layer's reader makes of the key.
 fn digest(key: impl Display) -> Digest {
-    Digester::new("key").field(key.to_string()).digest()
+    Digester::of_key().field(key.to_string()).digest()
 }
 
 /// A layer that refuses requests of type `T` for keys that a [`KeyFilter`] knows to be absent.

@@ -80,6 +80,7 @@ impl<K: Clone> Pattern for Hedge<K> {
     }
 }
 
+#[doc(hidden)]
 impl<K> Retune for Hedge<K> {
     fn retune(&self, model: &Self) {
         self.policy.settings.store(model.policy.settings.load_full());

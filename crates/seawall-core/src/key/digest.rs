@@ -45,6 +45,11 @@ impl Digester {
         digester
     }
 
+    /// Starts the digest of a user's key.
+    pub(crate) fn of_key() -> Self {
+        Self::new("key")
+    }
+
     /// Adds a field with its length, so that no two lists of fields read the same.
     pub fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         let bytes = bytes.as_ref();

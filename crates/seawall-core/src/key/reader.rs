@@ -33,6 +33,7 @@ type WriteKey<T> = dyn Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync;
 impl<T> PerRequest<T> {
     /// Sets the key by a closure that writes it to a hasher, which spares copying it out of the
     /// request. Requests for which it returns `None` share one key.
+    #[doc(hidden)]
     pub fn set_key(
         &mut self,
         write: impl Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
@@ -41,11 +42,13 @@ impl<T> PerRequest<T> {
     }
 
     /// Sets the closure that exempts or denies a request outright.
+    #[doc(hidden)]
     pub fn set_access(&mut self, access: impl Fn(&T) -> Access + Send + Sync + 'static) {
         self.access = Some(Arc::new(access));
     }
 
     /// Makes the layer fail to build.
+    #[doc(hidden)]
     pub fn set_fault(&mut self, fault: BadSetting) {
         self.fault.get_or_insert(fault);
     }
@@ -56,7 +59,7 @@ impl<T> PerRequest<T> {
             write(head, &mut hasher).map(|()| KeyId::finish(&hasher))
         });
         let digest = self.key.as_ref().filter(|_| self.digests).and_then(|write| {
-            let mut digester = Digester::new("key");
+            let mut digester = Digester::of_key();
             write(head, &mut digester).map(|()| digester.digest())
         });
         Facts {

@@ -14,7 +14,6 @@ use crate::{
     time::FOREVER,
 };
 
-const DEFAULT_NAME: &str = "rate_limit";
 const DEFAULT_COLD_FACTOR: f64 = 3.0;
 const DEFAULT_QUEUE: usize = 1024;
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
@@ -22,6 +21,7 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
+    is_named: bool,
     plan: Plan,
     pub(super) has_plans: bool,
     shape: Shape,
@@ -98,7 +98,8 @@ pub struct RateLimitBuilder<K = Global> {
 impl RateLimitBuilder {
     pub(super) fn new(count: u32, period: Duration) -> Self {
         let settings = Settings {
-            name: DEFAULT_NAME.into(),
+            name: "rate_limit".into(),
+            is_named: false,
             plan: Plan::per(count, period),
             has_plans: false,
             shape: Shape::TokenBucket,
@@ -118,7 +119,7 @@ impl RateLimitBuilder {
 impl<K: Reader> RateLimitBuilder<K> {
     /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
     pub fn name(mut self, name: &str) -> Self {
-        self.settings.name = name.into();
+        (self.settings.name, self.settings.is_named) = (name.into(), true);
         self
     }
 
@@ -190,7 +191,7 @@ impl<K: Reader> RateLimitBuilder<K> {
 
     /// How many tokens a request takes. One that costs nothing always passes, and one that costs
     /// more than the burst never does.
-    pub fn cost<T>(
+    pub fn cost_by<T>(
         self,
         cost: impl Fn(&T) -> u32 + Send + Sync + 'static,
     ) -> RateLimitBuilder<PerRequest<T>>
@@ -226,7 +227,7 @@ impl<K: Reader> RateLimitBuilder<K> {
 
     /// Names the layer for its place in a stack, unless it has a name.
     pub(super) fn or_name(self, name: &str) -> Self {
-        if *self.settings.name == *DEFAULT_NAME && self.settings.store.is_none() {
+        if !self.settings.is_named && self.settings.store.is_none() {
             self.name(name)
         } else {
             self
@@ -240,7 +241,7 @@ impl<K: Reader> RateLimitBuilder<K> {
         let rules = self.settings.rules(&check)?;
         check.positive("max_keys", Some(self.settings.max_keys))?;
         if self.settings.store.is_some() {
-            check.shared_name(*self.settings.name != *DEFAULT_NAME)?;
+            check.shared_name(self.settings.is_named)?;
             self.reader.read_digests();
         }
         Ok(RateLimit(Door::new(

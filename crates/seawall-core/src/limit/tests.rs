@@ -16,7 +16,7 @@ const fn ms(millis: u64) -> Duration {
 
 /// Sends calls `(pause before, cost, patience)`, and gives the time and cost of those that passed.
 async fn passed(limit: RateLimitBuilder, calls: &[(u64, u32, u64)]) -> Vec<(Instant, u32)> {
-    let limit = limit.cost(|cost: &u32| *cost).build().unwrap();
+    let limit = limit.cost_by(|cost: &u32| *cost).build().unwrap();
     let service = limit.layer(service_fn(async |cost| Ok::<_, Rejection>((Instant::now(), cost))));
     let mut tasks = Vec::new();
     for &(pause, cost, patience) in calls {

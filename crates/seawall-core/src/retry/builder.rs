@@ -3,7 +3,12 @@ use std::{sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 
 use super::{Allowance, Budget, ByMethod, Policy, Retry, SafeIf};
-use crate::{ConfigError, config::Check, telemetry::RETRIES, time::FOREVER};
+use crate::{
+    ConfigError,
+    config::Check,
+    telemetry::RETRIES,
+    time::{FOREVER, doubled, jittered},
+};
 
 const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -23,8 +28,7 @@ impl Settings {
 
     /// The pause after so many attempts: doubled each time, capped, and then up to half taken off.
     pub(super) fn backoff(&self, attempts_made: u32) -> Duration {
-        let doubled = self.backoff.saturating_mul(2u32.saturating_pow(attempts_made - 1));
-        doubled.min(self.max_backoff()).mul_f64(1.0 - fastrand::f64() / 2.0)
+        jittered(doubled(self.backoff, attempts_made - 1).min(self.max_backoff()), 0.5)
     }
 }
 
@@ -36,8 +40,8 @@ pub struct RetryBuilder<K = ByMethod> {
     safety: K,
 }
 
-impl Default for RetryBuilder {
-    fn default() -> Self {
+impl RetryBuilder {
+    pub(super) fn new() -> Self {
         let settings = Settings {
             name: "retry".into(),
             attempts: 3,
@@ -47,9 +51,7 @@ impl Default for RetryBuilder {
         };
         Self { settings, safety: ByMethod }
     }
-}
 
-impl RetryBuilder {
     /// Also repeats the requests that this closure allows. A plain service needs one. For HTTP it
     /// takes `&Parts`.
     pub fn safe_if<T>(

@@ -38,7 +38,7 @@ struct Policy {
 impl Retry {
     /// A builder with the default settings.
     pub fn builder() -> RetryBuilder {
-        RetryBuilder::default()
+        RetryBuilder::new()
     }
 }
 
@@ -57,6 +57,7 @@ impl<K: Clone> Pattern for Retry<K> {
     }
 }
 
+#[doc(hidden)]
 impl<K> Retune for Retry<K> {
     fn retune(&self, model: &Self) {
         self.policy.settings.store(model.policy.settings.load_full());

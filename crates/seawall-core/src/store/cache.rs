@@ -137,6 +137,7 @@ pub enum Target {
 
 /// What a store tells a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Event {
     /// An instance has invalidated something.
     Invalidated(Target),

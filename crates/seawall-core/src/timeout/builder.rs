@@ -60,8 +60,8 @@ pub struct TimeoutBuilder<K = Global> {
     reader: K,
 }
 
-impl Default for TimeoutBuilder {
-    fn default() -> Self {
+impl TimeoutBuilder {
+    pub(super) fn new() -> Self {
         let settings = Settings {
             name: "timeout".into(),
             response: LiveTime::new(None),
@@ -93,7 +93,7 @@ impl<K: Reader> TimeoutBuilder<K> {
     /// Replaces [`response`](Self::response) for each request for which the closure gives a time.
     ///
     /// Running out of it is a failure for a breaker, so do not let callers choose it.
-    pub fn per_request<T>(
+    pub fn response_by<T>(
         self,
         time: impl Fn(&T) -> Option<Duration> + Send + Sync + 'static,
     ) -> TimeoutBuilder<PerRequest<T>>

@@ -78,7 +78,7 @@ impl Timeout {
 
     /// A timeout with no limits of its own yet. It obeys the caller's deadline.
     pub fn builder() -> TimeoutBuilder {
-        TimeoutBuilder::default()
+        TimeoutBuilder::new()
     }
 }
 
@@ -113,6 +113,7 @@ impl<K: Reader> Pattern for Timeout<K> {
     }
 }
 
+#[doc(hidden)]
 impl<K> Retune for Timeout<K> {
     fn retune(&self, model: &Self) {
         self.timer.settings.retune(&model.timer.settings);

@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, header::FORWARDED};
 
 /// The header in which trusted proxies name the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ForwardingHeader {
     /// `X-Forwarded-For`.
     XForwardedFor,

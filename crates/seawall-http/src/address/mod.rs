@@ -6,7 +6,7 @@ mod tests;
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, Once},
 };
 
 use http::{Extensions, HeaderMap, request::Parts};
@@ -18,9 +18,20 @@ use seawall_core::{
 
 pub use self::forwarded::ForwardingHeader;
 
+const NO_PEER: &str = "no peer address is known, so all clients share one key, and no list of \
+    networks applies. On axum, turn on seawall's `axum` feature and serve \
+    `app.into_make_service_with_connect_info::<SocketAddr>()`. On tonic, turn on the `tonic` \
+    feature. Elsewhere, put the peer's `SocketAddr` in the request's extensions";
+
 /// How to find a client's address, and which networks to let through or turn away.
 ///
 /// Networks are written as `"10.0.0.0/8"`, `"2001:db8::/32"` or a single address.
+///
+/// | Setting | Default |
+/// |---|---|
+/// | `trusted_proxies`, `allow`, `deny` | none |
+/// | `forwarding_header` | `X-Forwarded-For` |
+/// | `ipv6_prefix` | 64 |
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientAddress {
@@ -30,6 +41,7 @@ pub struct ClientAddress {
     allow: Vec<IpNet>,
     deny: Vec<IpNet>,
     fault: Option<BadSetting>,
+    no_peer_warning: Arc<Once>,
 }
 
 impl Default for ClientAddress {
@@ -41,6 +53,7 @@ impl Default for ClientAddress {
             allow: Vec::new(),
             deny: Vec::new(),
             fault: None,
+            no_peer_warning: Arc::new(Once::new()),
         }
     }
 }
@@ -59,7 +72,7 @@ impl ClientAddress {
     }
 
     /// The header that those proxies write. The other is ignored, since a client could forge it.
-    pub fn header(mut self, header: ForwardingHeader) -> Self {
+    pub fn forwarding_header(mut self, header: ForwardingHeader) -> Self {
         self.header = header;
         self
     }
@@ -89,10 +102,19 @@ impl ClientAddress {
         self
     }
 
+    #[inline]
+    pub(crate) fn client_of(&self, head: &Parts) -> Option<IpAddr> {
+        let Some(peer) = peer(&head.extensions) else {
+            self.no_peer_warning.call_once(|| tracing::warn!("{NO_PEER}"));
+            return None;
+        };
+        self.client(peer, &head.headers)
+    }
+
     /// The nearest address that is not a trusted proxy's. Anything before it is hearsay. `None`
     /// if a proxy did not know, or would not say.
     #[inline]
-    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
+    fn client(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
         let mut client = peer.to_canonical();
         if contains(&self.trusted_proxies, client) {
             for hop in self.header.hops_nearest_first(headers) {
@@ -123,7 +145,7 @@ impl ClientAddress {
     }
 
     fn access(&self, head: &Parts) -> Access {
-        match peer(&head.extensions).and_then(|peer| self.client(peer, &head.headers)) {
+        match self.client_of(head) {
             Some(client) if contains(&self.deny, client) => Access::Denied,
             Some(client) if contains(&self.allow, client) => Access::Exempt,
             _ => Access::Limited,

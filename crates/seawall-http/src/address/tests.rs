@@ -13,7 +13,7 @@ fn client(header: ForwardingHeader, peer: &str, lines: &[&[u8]]) -> Option<IpAdd
     let line = |line: &&[u8]| (name.parse().unwrap(), HeaderValue::from_bytes(line).unwrap());
     let address =
         ClientAddress::new().trusted_proxies(["10.0.0.0/8", " ::ffff:172.16.0.0/108", "fd00::1"]);
-    address.header(header).client(ip(peer), &lines.iter().map(line).collect())
+    address.forwarding_header(header).client(ip(peer), &lines.iter().map(line).collect())
 }
 
 #[test]

@@ -14,7 +14,7 @@ use seawall_core::{
 use tower::BoxError;
 
 use super::Polled;
-use crate::{HttpCall, Signal, grpc};
+use crate::{HttpCall, Signal};
 
 pub(super) struct Watchers {
     guards: Vec<Box<dyn Guard>>,
@@ -82,9 +82,7 @@ impl Watchers {
         if !self.status_follows {
             return self.head;
         }
-        let status = trailers
-            .and_then(|trailers| Some(Signal::GrpcStatus(grpc::status(trailers)?, trailers)));
-        self.call.outcome(status.unwrap_or(Signal::Error))
+        self.call.outcome(Signal::of_trailers(trailers))
     }
 
     fn judge_error(&self, error: &(dyn Error + 'static)) -> Outcome {

@@ -156,12 +156,16 @@ pub(super) fn pieces<'a>(
     })
 }
 
+/// The headers that `Connection` says are for this hop only.
+pub(crate) fn nominated(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
+    list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok())
+}
+
 /// A copy without what was meant for one connection or one caller.
 ///
 /// Each value gets memory of its own, or it would keep a connection's whole read buffer alive.
 pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
-    let nominated: HashSet<_> =
-        list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
+    let nominated: HashSet<_> = nominated(headers).collect();
     let is_personal = |name: &HeaderName| {
         let text = name.as_str();
         HOP_BY_HOP.contains(&text)

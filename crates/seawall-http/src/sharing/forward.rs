@@ -5,7 +5,7 @@
 
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Uri,
-    header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE},
+    header::{IF_NONE_MATCH, LAST_MODIFIED, RANGE},
 };
 use seawall_core::share::Purpose;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use super::{
     resource::original_uri,
     stored::{CACHE_STATUS, Snapshot},
     validators,
-    wish::Wish,
+    wish::{CONDITIONS, Wish},
 };
 use crate::{Body, grpc};
 
@@ -80,7 +80,7 @@ impl Memo {
             headers.remove(&grpc::TIMEOUT);
         }
         if !memo.is_grpc && memo.wants_whole(purpose) {
-            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE] {
+            for name in &CONDITIONS {
                 headers.remove(name);
             }
             memo.validation = Validation::Unconditional;

@@ -22,9 +22,14 @@ mod validators;
 mod verdict;
 mod wish;
 
-use seawall_core::{cache::CacheLayer, coalesce::Coalesce};
+use seawall_core::{
+    cache::{CacheBuilder, CacheLayer},
+    coalesce::{Coalesce, CoalesceBuilder, CoalesceHandle},
+};
 
-pub(crate) use self::fields::{HOP_BY_HOP, list};
+use self::{resource::Resource, stored::Stored};
+
+pub(crate) use self::fields::{HOP_BY_HOP, list, nominated};
 pub use self::{
     ext::{HttpCacheExt, SharingExt},
     rules::HttpRules,
@@ -34,5 +39,14 @@ pub use self::{
 /// The cache for HTTP responses. Start with `HttpCache::builder()`.
 pub type HttpCache = CacheLayer<HttpRules>;
 
+/// The settings of an [`HttpCache`].
+pub type HttpCacheBuilder = CacheBuilder<Resource, Stored, HttpRules>;
+
 /// The coalescer for HTTP requests. Start with `HttpCoalesce::builder()`.
 pub type HttpCoalesce = Coalesce<HttpRules>;
+
+/// The settings of an [`HttpCoalesce`].
+pub type HttpCoalesceBuilder = CoalesceBuilder<HttpRules>;
+
+/// Reads an [`HttpCoalesce`]. It needs no `forget`: a write through the layer does that.
+pub type HttpCoalesceHandle = CoalesceHandle<Resource, Stored>;

@@ -12,7 +12,7 @@ use http::{
 use super::{range::Selection, validators};
 use crate::{Body, Buffered};
 
-static CONDITIONS: [HeaderName; 4] = [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE];
+pub(super) static CONDITIONS: [HeaderName; 4] = [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE];
 /// These are true only of a message that carries the whole body.
 const CHECKSUMS: [&str; 2] = ["content-digest", "content-md5"];
 

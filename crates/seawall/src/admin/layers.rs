@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Balancer, Breaker, Bulkhead, Cache, Coalesce, Fallback, Hedge, HttpCache, IsolatedPool,
     KeyFilter, RateLimit, Retry, Stack, Timeout,
-    balance::{EndpointState, EndpointStatus},
+    balance::EndpointStatus,
     breaker::BreakerHandle,
     bulkhead::BulkheadHandle,
     cache::CacheStats,
@@ -32,6 +32,8 @@ use crate::{
 };
 
 /// A layer, a stack, a balancer or a Redis connection, which an [`Admin`](super::Admin) can show.
+///
+/// Only seawall implements it. Its methods are hidden, and may change in any release.
 pub trait Watched {
     #[doc(hidden)]
     fn show(&self, name: &str, admin: &mut AdminBuilder);
@@ -115,8 +117,8 @@ fn key_filter(filter: &KeyFilter) -> Value {
 }
 
 fn coalesce<R: Sharing>(layer: &Coalesce<R>) -> Value {
-    let CoalesceStats { in_flight, waiting, coalesced, .. } = layer.handle().stats();
-    json!({ "type": "coalesce", "in_flight": in_flight, "waiting": waiting, "coalesced": coalesced })
+    let CoalesceStats { in_flight, queued, coalesced, .. } = layer.handle().stats();
+    json!({ "type": "coalesce", "in_flight": in_flight, "queued": queued, "coalesced": coalesced })
 }
 
 fn balancer<S, K>(balancer: &Balancer<S, K>) -> Value {
@@ -125,14 +127,8 @@ fn balancer<S, K>(balancer: &Balancer<S, K>) -> Value {
 }
 
 fn endpoint(endpoint: &EndpointStatus) -> Value {
-    let state = match endpoint.state {
-        EndpointState::Active => "active",
-        EndpointState::Unhealthy => "unhealthy",
-        EndpointState::LastResort => "last_resort",
-        _ => "ejected",
-    };
-    let EndpointStatus { name, weight, in_flight, .. } = endpoint;
-    json!({ "name": name, "state": state, "weight": weight, "in_flight": in_flight })
+    let EndpointStatus { name, state, weight, in_flight, .. } = endpoint;
+    json!({ "name": name, "state": state.as_str(), "weight": weight, "in_flight": in_flight })
 }
 
 fn cache(stats: CacheStats) -> Value {

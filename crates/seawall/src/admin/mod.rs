@@ -51,7 +51,6 @@ const MIN_TOKEN_LENGTH: usize = 16;
 pub struct Admin(Arc<AdminBuilder>);
 
 /// The layers that an [`Admin`] shows, and its token.
-#[derive(Default)]
 #[must_use]
 pub struct AdminBuilder {
     layers: BTreeMap<String, Panel>,
@@ -69,7 +68,7 @@ struct Panel {
 impl Admin {
     /// A builder with no layers, and commands off.
     pub fn builder() -> AdminBuilder {
-        AdminBuilder::default()
+        AdminBuilder { layers: BTreeMap::new(), token: None, fault: None }
     }
 
     /// What `GET` answers with.

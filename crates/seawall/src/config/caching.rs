@@ -1,17 +1,13 @@
 //! The tables of the cache and the coalescer.
 
-use std::time::Duration;
-
 use http::HeaderName;
 
 use super::{
     site::Spot,
     table::{set, switch, table},
-    units::{Size, Text, Time, words},
+    units::{GrpcMethod, Size, Text, Time, words},
 };
 use crate::{ConfigError, HttpCache, HttpCoalesce, cache::AfterWait, http::SharingExt};
-
-const DEFAULT_LEASE_WAIT: Duration = Duration::from_secs(10);
 
 words!(AfterWait { "stale" => Stale, "load" => Load, "fail" => Fail });
 
@@ -30,7 +26,7 @@ macro_rules! sharing_table {
                 credential_headers: Vec<Text<HeaderName>>,
                 harmless_headers: Vec<Text<HeaderName>>,
                 partition_by_header: Text<HeaderName>,
-                unary_methods: Vec<String>,
+                unary_methods: Vec<Text<GrpcMethod>>,
             }
         }
 
@@ -42,8 +38,7 @@ macro_rules! sharing_table {
                 for name in self.credential_headers.iter().flatten() {
                     builder = builder.credential_header(&name.0);
                 }
-                builder = builder.unary_methods(self.unary_methods.iter().flatten());
-                set!(builder, self => max_body_size, max_body_wait, partition_by_header)
+                set!(builder, self => max_body_size, max_body_wait, partition_by_header, unary_methods)
             }
         }
     };
@@ -90,10 +85,8 @@ impl CacheTable {
         let builder = set!(builder, self => negative_ttl, negative_share, max_waiters, max_wait);
         let builder = set!(builder, self => stale_while_revalidate, stale_if_error, soft_timeout);
         let builder = set!(builder, self => refresh_ahead, refresh_timeout, max_refreshes);
-        let builder = set!(builder, self => lease, outage_ttl, max_backlog).lease_wait(
-            self.lease_wait.as_ref().map_or(DEFAULT_LEASE_WAIT, |time| time.0),
-            self.after_lease_wait.as_ref().map_or(AfterWait::Stale, |then| then.0),
-        );
+        let builder = set!(builder, self => lease, lease_wait, after_lease_wait);
+        let builder = set!(builder, self => outage_ttl, max_backlog);
         let _is_shared = spot.is_shared(self.shared)?;
         #[cfg(feature = "redis")]
         if let Some(redis) = spot.redis().filter(|_| _is_shared) {

@@ -93,7 +93,7 @@ keyed_table! {
         open_for: Time,
         max_open_for: Time,
         probes: u32,
-        probe_deadline: Time,
+        probe_timeout: Time,
     }
     fixed {
         window: Text<Window>,
@@ -109,7 +109,7 @@ impl BreakerTable {
     pub(super) fn adjust(&self, builder: BreakerBuilder) -> BreakerBuilder {
         let builder = set!(builder, self => consecutive_failures, failure_rate, slow_call_rate);
         let builder = set!(builder, self => slow_call, window, min_calls, max_keys);
-        set!(builder, self => open_for, max_open_for, probes, probe_deadline)
+        set!(builder, self => open_for, max_open_for, probes, probe_timeout)
     }
 }
 

@@ -76,10 +76,7 @@ macro_rules! keyed_table {
         impl $name {
             pub(super) fn keying(&self) -> $crate::config::keying::Keying {
                 use $crate::config::{keying::{Key, Keying}, table::set};
-                let mut address = $crate::key::ClientAddress::new();
-                if let Some(header) = &self.forwarding_header {
-                    address = address.header(header.0);
-                }
+                let address = set!($crate::key::ClientAddress::new(), self => forwarding_header);
                 let key = self.key.clone().map(|key| key.0);
                 let present = [
                     ("key", key.as_ref().is_some_and(|key| *key != Key::Global)),

@@ -15,7 +15,7 @@ table! {
     fixed {
         url: String,
         namespace: String,
-        deadline: Time,
+        command_timeout: Time,
         max_in_flight: usize,
     }
 }
@@ -27,7 +27,7 @@ impl RedisTable {
         if let Some(namespace) = &self.namespace {
             builder = builder.namespace(namespace);
         }
-        super::table::set!(builder, self => deadline, max_in_flight)
+        super::table::set!(builder, self => command_timeout, max_in_flight)
     }
 }
 
