@@ -3,7 +3,9 @@ use std::convert::Infallible;
 use axum::body::Body;
 use http::{Request, Response, StatusCode};
 use seawall::{Rejection, Stack, breaker::State, config::LiveStack, prelude::*};
-use seawall_testkit::{Calls, Job, Origin, call, ms, rejection, secs, spawn_all};
+use seawall_testkit::{
+    Calls, Job, Origin, call, ms, redis::RedisServer, rejection, secs, spawn_all,
+};
 use tokio::time::{Instant, sleep};
 use tower::service_fn;
 
@@ -164,4 +166,37 @@ async fn an_adaptive_bulkhead_takes_a_new_range_but_no_new_start() {
     assert_eq!(live.stack().bulkhead().unwrap().limit(), 5);
     let restarted = config("bulkhead = { adapt_within = [1, 5], max_concurrent = 2 }");
     assert_eq!(live.apply(&restarted).unwrap_err().setting(), "max_concurrent");
+}
+
+#[tokio::test]
+async fn a_lowered_quota_gives_no_free_refill_to_a_key_that_is_idle_in_redis() {
+    let redis = RedisServer::start().await;
+    let check = async |algorithm: &str| {
+        let settings = |rate| {
+            config(&format!(
+                "redis = {{ url = '{}', command_timeout = '5s' }}
+                 client_limit = {{ rate = '{rate}', algorithm = '{algorithm}', key = 'host' }}",
+                redis.url()
+            ))
+        };
+        let admitted = async |live: &LiveStack, host: &str, calls| {
+            let ok = service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+            let (service, mut admitted) = (live.http().layer(ok), 0);
+            for _ in 0..calls {
+                let request = Request::get("/").header("host", host).body(Body::empty()).unwrap();
+                admitted += u32::from(call(&service, request).await.unwrap().status() == 200);
+            }
+            admitted
+        };
+        let first = settings("5/3s").build(algorithm).await.unwrap();
+        assert_eq!(admitted(&first, "spent", 5).await, 5);
+        first.apply(&settings("5/h")).unwrap();
+        sleep(ms(3200)).await;
+
+        // This instance knows only what Redis tells it.
+        let second = settings("5/h").build(algorithm).await.unwrap();
+        assert_eq!(admitted(&second, "spent", 5).await, 0, "{algorithm}");
+        assert_eq!(admitted(&second, "unspent", 6).await, 5, "{algorithm}");
+    };
+    tokio::join!(check("token_bucket"), check("sliding_window"));
 }

@@ -10,6 +10,7 @@ use tokio::{
 use super::{
     QuotaUsage, Token,
     builder::Settings,
+    debtors::Debtors,
     meters::{Demand, Meters},
     quota::{Quota, Shape},
 };
@@ -35,6 +36,7 @@ pub struct Buckets {
     pub(super) rules: Live<Rules>,
     pub(super) meters: Meters,
     lines: KeyTable<Arc<Line>>,
+    pub(super) debtors: Debtors,
     /// Wakes the calls that sleep until a turn worked out at an older rate.
     retuned: Notify,
     pub(super) refused: Counter,
@@ -54,6 +56,7 @@ impl Buckets {
         Self {
             meters: Meters::new(rules.quota, settings.has_plans, settings.max_keys),
             lines: KeyTable::new(Arc::default(), settings.max_keys),
+            debtors: Debtors::new(settings.max_keys),
             retuned: Notify::new(),
             rules: Live::new(rules),
             refused: Counter::default(),
@@ -218,6 +221,7 @@ impl Retune for Buckets {
         if old.quota != rules.quota {
             self.meters.convert(&old.quota, &rules.quota);
             self.retuned.notify_waiters();
+            self.convert_in_store(&rules);
         }
     }
 }

@@ -4,15 +4,15 @@
 //! that the mirror refuses needs no round trip. And if the store is lost, limiting goes on from
 //! where the fleet stood.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Buckets, Token, buckets::Rules, meter::Meter, meters::Demand};
+use super::{Buckets, Token, buckets::Rules, debtors::Debtor, meter::Meter, meters::Demand};
 use crate::{
     gate::{Admission, Refusal},
     key::Digest,
-    store::{Charged, LimitStore},
+    store::{Charge, Charged, LimitStore},
     time::{after, nanos},
     timeout::Deadline,
 };
@@ -21,6 +21,7 @@ const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
 
 /// What a shared limiter does while its store cannot be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WithoutStore {
     /// Each instance applies the whole limit by itself.
     LimitLocally,
@@ -53,6 +54,10 @@ impl Buckets {
             };
             let Charged { wait, debt } = charged;
             this.meters.learn(&demand, charged, wait <= max_wait, now);
+            let until = after(now, debt.saturating_add(charge.window.unwrap_or_default()));
+            let debtor =
+                (demand.quota == rules.quota).then_some(Debtor { name_in_store: key, until });
+            this.debtors.note(demand.key, debtor, now);
             if wait > max_wait {
                 return this.refuse(&demand, wait);
             }
@@ -63,6 +68,14 @@ impl Buckets {
             let standing = || Meter::bucket(demand.quota, nanos(debt)).standing(nanos(wait));
             Ok(Token(this.usage(&demand.quota, standing)))
         }))
+    }
+
+    pub(super) fn convert_in_store(&self, rules: &Rules) {
+        let Some(store) = &self.settings.store else { return };
+        let (quota, cost) = (rules.quota, NonZeroU32::MIN);
+        let max_wait = rules.longest_wait(&Demand { key: None, quota, cost });
+        let charge = Charge { cost: 0, ..quota.for_store(cost, max_wait, false) };
+        self.debtors.tell(store, &self.settings.name, charge);
     }
 
     async fn decide_without_store(

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod builder;
+mod debtors;
 mod fleet;
 mod gcra;
 mod handle;

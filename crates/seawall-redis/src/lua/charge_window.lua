@@ -10,14 +10,16 @@ end
 -- The call's turn comes when enough tokens have left the window, and not before the latest turn.
 local turn = math.max(now, taken_at(-(count - cost + 1)) + window, taken_at(-1))
 local wait = (turn - now) * 1000
+-- The key may go back to a larger or longer plan, so neither the list nor its life is shortened.
 if wait <= max_wait then
-  -- The key may go back to a larger or longer plan, so neither the list nor its life is shortened.
   local kept = math.max(count, redis.call('LLEN', key))
-  local life = math.max(math.ceil((turn + window - now) / 1000) + 1, redis.call('PTTL', key))
   for _ = 1, cost do
     redis.call('RPUSH', key, text(turn))
   end
   redis.call('LTRIM', key, -kept, -1)
+end
+local life = math.ceil((taken_at(-1) + window - now) / 1000) + 1
+if life > math.max(redis.call('PTTL', key), 0) then
   redis.call('PEXPIRE', key, text(life))
 end
 
