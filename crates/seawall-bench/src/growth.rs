@@ -33,6 +33,8 @@ pub(crate) fn run() -> Result<(), BoxError> {
     VALUE_SIZES.into_iter().try_for_each(|size| overfilled_cache(&runtime, size))
 }
 
+/// Not inlined, so that callgrind can count its instructions.
+#[inline(never)]
 fn nanos_each(count: u32, work: impl FnOnce()) -> u128 {
     let start = Instant::now();
     work();

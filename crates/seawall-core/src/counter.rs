@@ -2,20 +2,16 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use crate::telemetry::{self, Labels, Metric};
-
-const STRIPES: usize = 8;
-
-/// Each thread adds to a stripe on a cache line of its own.
-#[derive(Debug, Default)]
-pub(crate) struct Counter([Stripe; STRIPES], Option<telemetry::Counter>);
+use crate::{
+    stripe::{OwnLine, Stripes},
+    telemetry::{self, Labels, Metric},
+};
 
 #[derive(Debug, Default)]
-#[repr(align(64))]
-struct Stripe(AtomicU64);
+pub(crate) struct Counter(Stripes<OwnLine<AtomicU64>>, Option<telemetry::Counter>);
 
 impl Counter {
     /// One that is also a metric.
@@ -25,15 +21,13 @@ impl Counter {
 
     #[inline]
     pub(crate) fn increment(&self) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        self.0[STRIPE.with(|stripe| *stripe)].0.fetch_add(1, Relaxed);
+        self.0.local().0.fetch_add(1, Relaxed);
         if let Some(metric) = &self.1 {
             metric.increment();
         }
     }
 
     pub(crate) fn get(&self) -> u64 {
-        self.0.iter().map(|stripe| stripe.0.load(Relaxed)).sum()
+        self.0.all().iter().map(|stripe| stripe.0.load(Relaxed)).sum()
     }
 }

@@ -33,6 +33,7 @@ pub mod retry;
 pub mod retune;
 pub mod share;
 pub mod store;
+mod stripe;
 mod sync;
 mod task;
 pub mod telemetry;

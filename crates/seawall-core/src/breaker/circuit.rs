@@ -20,6 +20,7 @@ use crate::{
     Rejection,
     key::{Claim, KeyId},
     retune::{LiveTime, Retune},
+    stripe::Held,
     sync::{AtomicU64, Mutex},
     telemetry::{CIRCUITS, Gauge, Presence},
     time::{Epoch, nanos},
@@ -72,13 +73,12 @@ impl Circuit {
         })
     }
 
-    #[inline]
-    pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket, Rejection> {
-        let entry = match self.passing_spell() {
+    pub(super) fn admit(this: &Held<Self>) -> Result<Ticket, Rejection> {
+        let entry = match this.passing_spell() {
             Some(spell) => Entry::Ordinary { spell },
-            None => self.update(|engine| engine.admit(Instant::now()))?,
+            None => this.update(|engine| engine.admit(Instant::now()))?,
         };
-        Ok(Ticket::new(self.clone(), entry))
+        Ok(Ticket::new(this.clone(), entry))
     }
 
     /// `None` unless every call passes.
@@ -176,10 +176,10 @@ impl Circuit {
     }
 
     /// `usual` is the state that a new circuit would be given.
-    pub(super) fn claim(self: &Arc<Self>, usual: State, now: Instant) -> Claim {
-        let idle = self.epoch.nanos_at(now).saturating_sub(self.latest_start.load(Relaxed));
-        match self.state() {
-            _ if Arc::strong_count(self) > 1 => Claim::Firm,
+    pub(super) fn claim(this: &Held<Self>, usual: State, now: Instant) -> Claim {
+        let idle = this.epoch.nanos_at(now).saturating_sub(this.latest_start.load(Relaxed));
+        match this.state() {
+            _ if this.is_shared() => Claim::Firm,
             state if state != usual && state != State::HalfOpen => Claim::Firm,
             _ if idle >= nanos(KEPT_FOR) => Claim::Lapsed,
             _ => Claim::Weak { rank: u64::MAX - idle },

@@ -10,6 +10,7 @@ use crate::{
     gate::{Admission, Gate},
     key::{Facts, KeyId, KeyTable},
     retune::Retune,
+    stripe::{Held, Spread},
     sync::Mutex,
 };
 
@@ -20,7 +21,9 @@ const BACKLOG: usize = 256;
 #[derive(Debug)]
 pub struct Circuits {
     settings: ArcSwap<Settings>,
-    table: KeyTable<Arc<Circuit>>,
+    table: KeyTable<Held<Circuit>>,
+    /// The circuit of calls without a key.
+    shared: Spread<Circuit>,
     /// What the whole breaker was last forced or reset to, which new circuits start in.
     usual: Mutex<State>,
     pub(super) events: broadcast::Sender<Transition>,
@@ -33,19 +36,24 @@ impl Circuits {
         let shared = Circuit::new(settings.load_full(), None, events.clone());
         Self {
             settings,
-            table: KeyTable::new(shared, max_keys),
+            table: KeyTable::new(Held::new(shared.clone()), max_keys),
+            shared: Spread::new(shared),
             usual: Mutex::new(State::Closed),
             events,
         }
     }
 
     #[inline]
-    pub(super) fn shared(&self) -> &Arc<Circuit> {
-        self.table.shared()
+    pub(super) fn shared(&self) -> &Held<Circuit> {
+        self.shared.local()
     }
 
     #[inline]
-    pub(super) fn with<T>(&self, key: Option<KeyId>, action: impl FnOnce(&Arc<Circuit>) -> T) -> T {
+    pub(super) fn with<T>(
+        &self,
+        key: Option<KeyId>,
+        action: impl FnOnce(&Held<Circuit>) -> T,
+    ) -> T {
         if key.is_none() {
             return action(self.shared());
         }
@@ -56,9 +64,15 @@ impl Circuits {
                 engine.set(self.usual());
                 engine.take_transitions();
             });
-            circuit
+            Held::new(circuit)
         };
-        self.table.with(key, || now, |circuit| circuit.claim(self.usual(), now), create, action)
+        self.table.with(
+            key,
+            || now,
+            |circuit| Circuit::claim(circuit, self.usual(), now),
+            create,
+            action,
+        )
     }
 
     /// The state of a key, or with `None` that of the circuit least open to calls.
@@ -69,7 +83,7 @@ impl Circuits {
     }
 
     pub(super) fn set(&self, key: Option<KeyId>, state: State) {
-        let set = |circuit: &Arc<Circuit>| circuit.update(|engine| engine.set(state));
+        let set = |circuit: &Held<Circuit>| circuit.update(|engine| engine.set(state));
         if key.is_some() {
             return self.with(key, set);
         }
@@ -79,7 +93,7 @@ impl Circuits {
 
     pub(super) fn keys(&self) -> usize {
         let now = Instant::now();
-        self.table.len(|circuit| circuit.claim(self.usual(), now))
+        self.table.len(|circuit| Circuit::claim(circuit, self.usual(), now))
     }
 
     fn usual(&self) -> State {

@@ -5,7 +5,7 @@ use std::{
 
 use tower::Service;
 
-use super::{Circuits, Ticket, engine::Entry};
+use super::{Circuits, Ticket, circuit::Circuit, engine::Entry};
 use crate::{
     Rejection,
     dispatch::Dispatch,
@@ -56,7 +56,7 @@ impl<S, P> BreakerService<S, P> {
 
     #[cold]
     fn take_decision(&mut self) -> Result<Ticket, Rejection> {
-        self.decision.take().unwrap_or_else(|| self.door.gate.shared().admit())
+        self.decision.take().unwrap_or_else(|| Circuit::admit(self.door.gate.shared()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What an admitted call tells its circuit.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -8,6 +8,7 @@ use super::{circuit::Circuit, engine::Entry, window::Sample};
 use crate::{
     gate::Pass,
     protocol::{Call, Guard, Outcome, Upload, UploadPhase, Watch},
+    stripe::Held,
     timeout::Deadline,
 };
 
@@ -15,7 +16,7 @@ use crate::{
 #[derive(Debug)]
 #[must_use]
 pub struct Ticket {
-    circuit: Arc<Circuit>,
+    circuit: Held<Circuit>,
     entry: Entry,
     stage: Stage,
     upload: Option<Upload>,
@@ -37,7 +38,7 @@ enum Stage {
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(circuit: Arc<Circuit>, entry: Entry) -> Self {
+    pub(super) fn new(circuit: Held<Circuit>, entry: Entry) -> Self {
         Self { circuit, entry, stage: Stage::Admitted, upload: None }
     }
 

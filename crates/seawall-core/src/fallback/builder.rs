@@ -5,6 +5,7 @@ use crate::{
     ConfigError,
     config::Check,
     dispatch::opaque_debug,
+    stripe::Spread,
     telemetry::{ByCause, FALLBACKS},
 };
 
@@ -56,6 +57,6 @@ impl<F> FallbackBuilder<F> {
         let check = Check::layer(&settings.name)?;
         check.that("on", !settings.causes.is_empty(), "must name at least one cause")?;
         let by_cause = ByCause::new(FALLBACKS, &settings.name);
-        Ok(Fallback(Arc::new(Standby { source, settings, by_cause, answered: Arc::default() })))
+        Ok(Fallback(Spread::new(Standby { source, settings, by_cause, answered: Arc::default() })))
     }
 }

@@ -22,11 +22,12 @@ use crate::{
     dispatch::opaque_debug,
     protocol::{Pattern, plain_layer},
     retune::Retune,
+    stripe::Spread,
     telemetry::ByCause,
 };
 
 /// A layer that answers from another source when the service fails.
-pub struct Fallback<F>(Arc<Standby<F>>);
+pub struct Fallback<F>(Spread<Standby<F>>);
 
 struct Standby<F> {
     source: F,

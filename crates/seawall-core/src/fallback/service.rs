@@ -6,11 +6,12 @@ use std::{
 use pin_project::pin_project;
 use tower::Service;
 
-use super::{Cause, Fallback, Reply, Source};
+use super::{Cause, Fallback, Reply, Source, Standby};
 use crate::{
     BoxFuture,
     dispatch::{Dispatch, opaque_debug, take},
     protocol::{Adopt, Call, Protocol},
+    stripe::Held,
 };
 
 /// A service behind a [`Fallback`]. It is always ready, so a readiness error is answered too.
@@ -49,12 +50,12 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let call = self.protocol.begin(&request);
         let (request, standby) = if self.layer.0.settings.for_writes || call.is_read_only() {
             let (request, kept) = self.layer.0.source.keep(&self.protocol, request);
-            (request, Some((self.layer.clone(), kept)))
+            (request, Some((self.layer.0.local().clone(), kept)))
         } else {
             (request, None)
         };
@@ -64,7 +65,7 @@ where
 }
 
 /// The response future of a [`Fallback`].
-#[pin_project]
+#[pin_project(project = Projected)]
 pub struct FallbackFuture<S, Req, F, P>
 where
     S: Service<Req>,
@@ -75,10 +76,11 @@ where
     first: Option<Dispatch<S, Req>>,
     second: Option<Standing<F::Answer, S, Req>>,
     call: P::Call,
-    standby: Option<(Fallback<F>, F::Kept)>,
+    standby: Option<(Held<Standby<F>>, F::Kept)>,
 }
 
-type Standing<A, S, Req> = (Cause, Second<A, <<S as Service<Req>>::Future as Future>::Output>);
+type Output<S, Req> = <<S as Service<Req>>::Future as Future>::Output;
+type Standing<A, S, Req> = (Cause, Second<A, Output<S, Req>>);
 
 enum Second<A, Failure> {
     Certain(BoxFuture<A>),
@@ -96,48 +98,65 @@ where
 {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let (answer, cause) = loop {
-            match this.second {
-                Some((cause, Second::Certain(answer))) => {
-                    break (ready!(answer.as_mut().poll(cx)), *cause);
-                }
-                Some((cause, Second::Uncertain(answer, failure))) => {
-                    match ready!(answer.as_mut().poll(cx)) {
-                        Some(answer) => break (answer, *cause),
-                        None => return Poll::Ready(*take(failure)),
-                    }
-                }
-                None => {}
+        if let Some(first) = this.first.as_mut().as_pin_mut() {
+            let result = ready!(first.poll(cx));
+            let Some(cause) = Cause::of(this.call, &result) else { return Poll::Ready(result) };
+            if let Some(result) = this.fall_back(cause, result) {
+                return Poll::Ready(result);
             }
+        }
+        this.poll_second(cx)
+    }
+}
 
-            let result = ready!(take(&mut this.first.as_mut().as_pin_mut()).poll(cx));
-            // The first attempt may hold the request's body, which the second needs.
-            this.first.set(None);
-            let reply = this.standby.as_ref().and_then(|(Fallback(standby), kept)| {
-                let cause = Cause::of(this.call, &result)?;
-                standby.settings.causes.contains(&cause).then_some(())?;
-                Some((cause, standby.source.answer(kept, cause)?))
-            });
-            *this.second = Some(match reply {
-                Some((cause, Reply::Fixed(answer))) if this.call.understands(&answer) => {
-                    break (answer, cause);
-                }
-                Some((cause, Reply::Certain(answer))) => (cause, Second::Certain(answer)),
-                Some((cause, Reply::Uncertain(answer))) => {
-                    (cause, Second::Uncertain(answer, Some(Box::new(result))))
-                }
-                _ => return Poll::Ready(result),
-            });
+impl<S, Req, F, P> Projected<'_, S, Req, F, P>
+where
+    S: Service<Req>,
+    P: Protocol<Req, S::Response, S::Error, Call: Adopt<F::Answer, S::Response>>,
+    F: Source<Req, P>,
+{
+    /// Gives the result, unless an answer has to be waited for.
+    #[cold]
+    fn fall_back(&mut self, cause: Cause, failure: Output<S, Req>) -> Option<Output<S, Req>> {
+        // The first attempt may hold the request's body, which the second needs.
+        self.first.set(None);
+        let standby =
+            self.standby.as_ref().filter(|(standby, _)| standby.settings.causes.contains(&cause));
+        let second = match standby.and_then(|(standby, kept)| standby.source.answer(kept, cause)) {
+            Some(Reply::Fixed(answer)) if self.call.understands(&answer) => {
+                return Some(self.adopt(answer, cause));
+            }
+            Some(Reply::Certain(answer)) => Second::Certain(answer),
+            Some(Reply::Uncertain(answer)) => Second::Uncertain(answer, Some(Box::new(failure))),
+            _ => return Some(failure),
         };
+        *self.second = Some((cause, second));
+        None
+    }
 
-        *this.second = None;
-        let (Fallback(standby), _) = take(this.standby);
+    #[cold]
+    fn poll_second(&mut self, cx: &mut Context<'_>) -> Poll<Output<S, Req>> {
+        let (cause, second) = take(&mut self.second.as_mut());
+        let answer = match second {
+            Second::Certain(answer) => ready!(answer.as_mut().poll(cx)),
+            Second::Uncertain(answer, failure) => match ready!(answer.as_mut().poll(cx)) {
+                Some(answer) => answer,
+                None => return Poll::Ready(*take(failure)),
+            },
+        };
+        let cause = *cause;
+        *self.second = None;
+        Poll::Ready(self.adopt(answer, cause))
+    }
+
+    fn adopt(&mut self, answer: F::Answer, cause: Cause) -> Output<S, Req> {
+        let (standby, _) = take(self.standby);
         standby.answered.increment();
         standby.by_cause.increment(cause.as_str());
         tracing::debug!(layer = &*standby.settings.name, %cause, "fallback answered");
-        Poll::Ready(Ok(this.call.adopt(answer, cause)))
+        Ok(self.call.adopt(answer, cause))
     }
 }

@@ -1,6 +1,6 @@
 //! The limits on a response body.
 
-use std::{pin::Pin, sync::Arc, task::Context};
+use std::{pin::Pin, task::Context};
 
 use tokio::time::{Instant, Sleep};
 
@@ -9,12 +9,13 @@ use crate::{
     Rejection,
     alarm::poll_alarm,
     protocol::{Guard, Outcome, Read, Upload, UploadPhase, Watch},
+    stripe::Held,
     time::{FOREVER, after},
 };
 
 #[derive(Debug)]
 pub(super) struct BodyLimits {
-    timer: Arc<Timer>,
+    timer: Held<Timer>,
     end: Option<Deadline>,
     /// Set while the reader waits for the service.
     idle: Option<Deadline>,
@@ -24,7 +25,7 @@ pub(super) struct BodyLimits {
 
 impl BodyLimits {
     /// `None` if the body may take as long as it likes.
-    pub(super) fn of(timer: &Arc<Timer>, callers: Option<Instant>, head: &Limits) -> Option<Self> {
+    pub(super) fn of(timer: &Held<Timer>, callers: Option<Instant>, head: &Limits) -> Option<Self> {
         let total = timer.settings.body_total.get();
         let total = total.map(|limit| Deadline::new(after(Instant::now(), limit), SetBy::Service));
         let end = Deadline::earlier(total, timer.callers_deadline(callers));

@@ -6,6 +6,7 @@ use crate::{
     config::{Check, IntoLayer},
     key::{Global, PerRequest, Reader, Reads},
     retune::{LiveTime, Retune},
+    stripe::Spread,
     telemetry::Rejections,
 };
 
@@ -143,7 +144,7 @@ impl<K: Reader> TimeoutBuilder<K> {
         check.positive("body_total", settings.body_total.get())?;
         let rejected = Rejections::new(&settings.name);
         let timer =
-            Arc::new(Timer { settings, rejected, role: Role::Alone, expired: Arc::default() });
+            Spread::new(Timer { settings, rejected, role: Role::Alone, expired: Arc::default() });
         Ok(Timeout { timer, reader })
     }
 }

@@ -1,6 +1,5 @@
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -12,6 +11,7 @@ use crate::{
     Rejection,
     dispatch::opaque_debug,
     protocol::{Call, Outcome},
+    stripe::Held,
 };
 
 /// The response future of a [`Timeout`](super::Timeout).
@@ -24,18 +24,18 @@ pub struct TimeoutFuture<F, C> {
     limits: Limits,
     call: C,
     /// Absent from a call without limits.
-    timer: Option<Arc<Timer>>,
+    timer: Option<Held<Timer>>,
 }
 
 opaque_debug!(TimeoutFuture<F, C>);
 
 impl<F, C> TimeoutFuture<F, C> {
     #[inline(always)]
-    pub(super) fn running(timer: Option<Arc<Timer>>, call: C, limits: Limits, inner: F) -> Self {
+    pub(super) fn running(timer: Option<Held<Timer>>, call: C, limits: Limits, inner: F) -> Self {
         Self { inner: Some(inner), alarm: None, limits, call, timer }
     }
 
-    pub(super) fn out_of_time(timer: Arc<Timer>, call: C, missed: Deadline) -> Self {
+    pub(super) fn out_of_time(timer: Held<Timer>, call: C, missed: Deadline) -> Self {
         let limits = Limits { fixed: Some(missed), moving: None };
         Self { inner: None, alarm: None, limits, call, timer: Some(timer) }
     }

@@ -22,13 +22,14 @@ use crate::{
     key::{Global, PerRequest, Reader, Reads},
     protocol::{Pattern, plain_layer},
     retune::Retune,
+    stripe::Spread,
     telemetry::Rejections,
 };
 
 /// A layer that gives up on calls that take too long.
 #[derive(Clone, Debug)]
 pub struct Timeout<K = Global> {
-    timer: Arc<Timer>,
+    timer: Spread<Timer>,
     reader: K,
 }
 
@@ -97,7 +98,7 @@ impl<K: Reader> Timeout<K> {
         let half = |role| {
             let settings = self.timer.settings.for_role(role);
             let rejected = Rejections::new(&settings.name);
-            Arc::new(Timer { settings, role, rejected, expired: self.timer.expired.clone() })
+            Spread::new(Timer { settings, role, rejected, expired: self.timer.expired.clone() })
         };
         let attempt =
             Timeout { timer: half(Role::Attempt), reader: self.reader.clone().per_request() };

@@ -121,7 +121,7 @@ where
         if self.unready.is_some() {
             match self.unready.take() {
                 Some(Unready { missed: Some(deadline), .. }) => {
-                    return TimeoutFuture::out_of_time(timer.clone(), call, deadline);
+                    return TimeoutFuture::out_of_time(timer.local().clone(), call, deadline);
                 }
                 unready => start = unready.map(|unready| unready.since),
             }
@@ -148,7 +148,7 @@ where
             limits.tighten(Deadline::new(after(start(), response), SetBy::Service));
         }
         let has_work = limits.fixed.is_some() || limits.moving.is_some() || settings.limits_body();
-        let timer = has_work.then(|| timer.clone());
+        let timer = has_work.then(|| timer.local().clone());
         let future = limits.scope(|| self.inner.call(request));
         TimeoutFuture::running(timer, call, limits, future)
     }
