@@ -285,3 +285,21 @@ async fn giving_up_on_readiness_counts_as_hanging_and_an_instance_that_waited_le
     assert_eq!(breaker.handle().state(), State::Open);
     timeout(ms(1), waited.oneshot(Job::OK)).await.unwrap().unwrap_err();
 }
+
+#[tokio::test(start_paused = true)]
+async fn impatient_callers_do_not_open_the_circuit_of_a_slow_service_that_is_not_ready_at_once() {
+    let breaker = Breaker::builder().build().unwrap();
+    let origin = ConcurrencyLimit::new(Origin::new(), 1);
+    let service = breaker.layer(origin.clone());
+    let behind_another = async || {
+        let mut other = origin.clone().ready_oneshot().await.unwrap();
+        let (_, result) =
+            tokio::join!(other.call(Job::OK.after(ms(1))), call(&service, Job::OK.after(secs(3))));
+        result
+    };
+    behind_another().await.unwrap();
+    for _ in 0..12 {
+        timeout(ms(1500), behind_another()).await.unwrap_err();
+    }
+    assert_eq!(breaker.handle().state(), State::Closed);
+}

@@ -24,7 +24,10 @@ pub struct Ticket {
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    Admitted,
+    /// It stays timed if it was while it waited for readiness.
+    Admitted {
+        is_timed: bool,
+    },
     /// At this time on the circuit's clock.
     Started(u64),
     /// The same, for one of the few calls from which the circuit learns how long successes take.
@@ -39,7 +42,7 @@ enum Stage {
 impl Ticket {
     #[inline]
     pub(super) fn new(circuit: Held<Circuit>, entry: Entry) -> Self {
-        Self { circuit, entry, stage: Stage::Admitted, upload: None }
+        Self { circuit, entry, stage: Stage::Admitted { is_timed: false }, upload: None }
     }
 
     /// Tells the breaker how the call went.
@@ -50,7 +53,7 @@ impl Ticket {
     /// Notes that the service is not ready, so that giving up on it counts as on a hung call.
     /// False if the circuit has changed since it gave this ticket.
     pub(super) fn wait_for_readiness(&mut self) -> bool {
-        if matches!(self.stage, Stage::Admitted) {
+        if matches!(self.stage, Stage::Admitted { .. }) {
             self.start(|| None);
         }
         self.circuit.update(|engine| engine.honours(self.entry, Instant::now()))
@@ -59,7 +62,12 @@ impl Ticket {
     /// The service is ready, and it is the caller's turn.
     #[inline]
     pub(super) fn wait_for_call(&mut self) {
-        self.stage = Stage::Admitted;
+        self.stage = Stage::Admitted { is_timed: self.is_timed() };
+    }
+
+    #[inline]
+    fn is_timed(&self) -> bool {
+        matches!(self.stage, Stage::Admitted { is_timed: true } | Stage::Timed(_))
     }
 
     #[cold]
@@ -127,8 +135,8 @@ impl Pass for Ticket {
     #[inline]
     fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
         let now = self.circuit.epoch.nanos_at(Instant::now());
-        self.stage =
-            if self.circuit.note_start(now) { Stage::Timed(now) } else { Stage::Started(now) };
+        let is_timed = self.circuit.note_start(now) || self.is_timed();
+        self.stage = if is_timed { Stage::Timed(now) } else { Stage::Started(now) };
         self.upload = upload();
         if let Entry::Probe { id } = self.entry {
             self.circuit.update(|engine| engine.probe_started(id, self.upload.clone()));
