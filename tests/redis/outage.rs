@@ -1,7 +1,11 @@
 use std::convert::identity;
 
 use seawall::prelude::*;
-use seawall_testkit::{Job, Logs, Origin, eventually, ms, redis::RedisServer, secs, spawn_all};
+use seawall_testkit::{
+    Job, Logs, Origin, eventually, ms,
+    redis::{RedisServer, connect},
+    secs, spawn_all,
+};
 use tokio::time::{sleep, timeout};
 use tracing::Level;
 
@@ -11,6 +15,15 @@ use crate::fleet::{Instance, builder, get, instances, try_get, until_dropped, un
 async fn instance(server: &RedisServer) -> (Redis, Instance) {
     let redis = Redis::url(&server.url()).connect().await.unwrap();
     (redis.clone(), builder(redis).build().unwrap())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connecting_to_a_healthy_server_never_loses_its_first_heartbeat() {
+    let server = RedisServer::start().await;
+    for _ in 0..100 {
+        let redis = connect(Redis::url(&server.url())).await;
+        assert_eq!(redis.errors(), 0);
+    }
 }
 
 #[tokio::test]

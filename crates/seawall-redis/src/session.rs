@@ -32,6 +32,7 @@ use crate::link::{Link, describe};
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const HEARTBEAT_WITHIN: Duration = Duration::from_secs(2);
+const FIRST_HEARTBEAT_WITHIN: Duration = Duration::from_millis(20);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How many events may wait to be handled before some are missed.
@@ -142,7 +143,14 @@ impl Session {
                 .map_err(describe)?;
             let mut session =
                 Self { commands, events, messages, heartbeat, heard_all_until: Instant::now() };
-            session.beat(link).await.map(|()| session)
+            // fred does not wait for the subscription, so a heartbeat can overtake it and be lost.
+            let mut patience = FIRST_HEARTBEAT_WITHIN;
+            loop {
+                match timeout(patience, session.beat(link)).await {
+                    Ok(heard) => break heard.map(|()| session),
+                    Err(_) => patience *= 2,
+                }
+            }
         };
         timeout(CONNECT_WITHIN * 5, opening)
             .await
