@@ -7,7 +7,7 @@ use seawall_testkit::{
     Calls, Job, Origin, call, ms, redis::RedisServer, rejection, secs, spawn_all,
 };
 use tokio::time::{Instant, sleep};
-use tower::service_fn;
+use tower::{Service, service_fn};
 
 use crate::config;
 
@@ -179,24 +179,30 @@ async fn a_lowered_quota_gives_no_free_refill_to_a_key_that_is_idle_in_redis() {
                 redis.url()
             ))
         };
+        let ok = service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+        let request =
+            |host: &str| Request::get("/").header("host", host).body(Body::empty()).unwrap();
         let admitted = async |live: &LiveStack, host: &str, calls| {
-            let ok = service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
             let (service, mut admitted) = (live.http().layer(ok), 0);
             for _ in 0..calls {
-                let request = Request::get("/").header("host", host).body(Body::empty()).unwrap();
-                admitted += u32::from(call(&service, request).await.unwrap().status() == 200);
+                admitted += u32::from(call(&service, request(host)).await.unwrap().status() == 200);
             }
             admitted
         };
-        let first = settings("5/3s").build(algorithm).await.unwrap();
-        assert_eq!(admitted(&first, "spent", 5).await, 5);
-        first.apply(&settings("5/h")).unwrap();
-        sleep(ms(3200)).await;
+        let first = settings("2/4s").build(algorithm).await.unwrap();
+        assert_eq!(admitted(&first, "spent", 2).await, 2);
+        assert_eq!(admitted(&first, "straddled", 1).await, 1);
+        let straddling = first.http().layer(ok).call(request("straddled"));
+        first.apply(&settings("2/h")).unwrap();
+        sleep(ms(100)).await;
+        assert_eq!(straddling.await.unwrap().status(), 200);
+        sleep(ms(4100)).await;
 
         // This instance knows only what Redis tells it.
-        let second = settings("5/h").build(algorithm).await.unwrap();
-        assert_eq!(admitted(&second, "spent", 5).await, 0, "{algorithm}");
-        assert_eq!(admitted(&second, "unspent", 6).await, 5, "{algorithm}");
+        let second = settings("2/h").build(algorithm).await.unwrap();
+        assert_eq!(admitted(&second, "spent", 2).await, 0, "{algorithm}");
+        assert_eq!(admitted(&second, "straddled", 2).await, 0, "{algorithm}");
+        assert_eq!(admitted(&second, "unspent", 3).await, 2, "{algorithm}");
     };
     tokio::join!(check("token_bucket"), check("sliding_window"));
 }

@@ -212,3 +212,12 @@ async fn a_shared_shadow_admits_everything_and_counts_what_the_fleet_would_refus
         }
     }
 }
+
+#[tokio::test]
+async fn the_handle_finds_a_keys_bucket_as_redis_last_told_it() {
+    let server = RedisServer::start().await;
+    let limit = RateLimit::per_hour(5).by_key(|job: &Job| format!("user {}", job.key)).name("api");
+    let limit = limit.shared(server.connect().await).build().unwrap();
+    call(&limit.layer(Origin::new()), Job::OK.key(7)).await.unwrap();
+    assert_eq!(["user 7", "user 8"].map(|key| limit.handle().key(key).remaining()), [4, 5]);
+}

@@ -3,10 +3,13 @@
 //! Each figure is from one pass on one thread. Memory is what the allocator was asked for and has
 //! not been given back.
 
-use std::{hint::black_box, time::Duration};
+use std::{future::ready, hint::black_box, time::Duration};
 
 use allocation_counter::measure;
-use seawall::prelude::*;
+use seawall::{
+    prelude::*,
+    store::{Charge, Charged, Digest, LimitStore, StoreFuture},
+};
 use seawall_testkit::{Job, Origin, call, spawn_all};
 use tokio::{
     runtime::{Builder, Runtime},
@@ -23,6 +26,9 @@ pub(crate) fn run() -> Result<(), BoxError> {
     let runtime = Builder::new_current_thread().enable_time().build()?;
     for keys in KEYS {
         limiter(keys)?;
+    }
+    for keys in KEYS {
+        shared_limiter(&runtime, keys)?;
     }
     for keys in KEYS {
         cache_hits(&runtime, keys)?;
@@ -47,6 +53,29 @@ fn limiter(keys: u32) -> Result<(), BoxError> {
     let pass = || (0..keys).for_each(|key| limit.key(key).try_acquire(1).expect("it has a token"));
     let bytes = measure(pass).bytes_current / i64::from(keys);
     println!("limiter, {keys} keys: {} ns a call, {bytes} bytes a key", nanos_each(keys, pass));
+    Ok(())
+}
+
+/// Admits every call and leaves its bucket half full, so that only the limiter's own memory counts.
+#[derive(Debug)]
+struct LenientStore;
+
+impl LimitStore for LenientStore {
+    fn charge(&self, _: &str, _: Option<Digest>, charge: Charge) -> StoreFuture<'static, Charged> {
+        Box::pin(ready(Ok(Charged { wait: Duration::ZERO, debt: charge.interval })))
+    }
+}
+
+fn shared_limiter(runtime: &Runtime, keys: u32) -> Result<(), BoxError> {
+    let limit = RateLimit::per_hour(2).max_keys(2 * keys as usize).by_key(|key: &u32| *key);
+    let limit = limit.name("growth").shared(LenientStore).build()?;
+    let service = limit.layer(tower::service_fn(|_: u32| ready(Ok::<_, BoxError>(()))));
+    let pass =
+        || (0..keys).for_each(|key| runtime.block_on(call(&service, key)).expect("it has a token"));
+    println!(
+        "shared limiter, {keys} keys: {} bytes a key",
+        measure(pass).bytes_current / i64::from(keys)
+    );
     Ok(())
 }
 

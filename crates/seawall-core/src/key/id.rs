@@ -25,6 +25,21 @@ impl KeyId {
         Self::finish(&hasher)
     }
 
+    /// The id of a key that other instances know too. It is that name, masked so that callers
+    /// cannot tell where in a table it goes.
+    pub(crate) fn of_shared(name: Digest) -> Self {
+        let name = u128::from_be_bytes(name.0);
+        let (high, low) = ((name >> 64) as u64, name as u64);
+        let masked = low ^ Self::of(high).0;
+        Self(masked, high ^ Self::of(masked).0)
+    }
+
+    /// Undoes [`of_shared`](Self::of_shared).
+    pub(crate) fn shared_name(self) -> Digest {
+        let high = self.1 ^ Self::of(self.0).0;
+        Self(high, self.0 ^ Self::of(high).0).digest()
+    }
+
     #[inline]
     pub(super) fn hasher() -> SipHasher13 {
         static SECRET: LazyLock<[u64; 2]> = LazyLock::new(|| {

@@ -54,14 +54,18 @@ impl<T> PerRequest<T> {
     }
 
     fn facts(&self, head: &T) -> Facts {
-        let key = self.key.as_ref().and_then(|write| {
-            let mut hasher = KeyId::hasher();
-            write(head, &mut hasher).map(|()| KeyId::finish(&hasher))
-        });
-        let digest = self.key.as_ref().filter(|_| self.digests).and_then(|write| {
-            let mut digester = Digester::of_key();
-            write(head, &mut digester).map(|()| digester.digest())
-        });
+        let (key, digest) = match &self.key {
+            Some(write) if self.digests => {
+                let mut digester = Digester::of_key();
+                let digest = write(head, &mut digester).map(|()| digester.digest());
+                (digest.map(KeyId::of_shared), digest)
+            }
+            Some(write) => {
+                let mut hasher = KeyId::hasher();
+                (write(head, &mut hasher).map(|()| KeyId::finish(&hasher)), None)
+            }
+            None => (None, None),
+        };
         Facts {
             key,
             digest,

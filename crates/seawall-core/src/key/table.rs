@@ -100,6 +100,16 @@ impl<V> KeyTable<V> {
         }
     }
 
+    /// Visits all state, and gives the keys of those for which `visit` is true.
+    pub(crate) fn keys_where(&self, visit: impl Fn(&V) -> bool) -> Vec<Option<KeyId>> {
+        let mut keys = Vec::from_iter(visit(&self.shared).then_some(None));
+        for shard in &self.shards {
+            let states = &shard.lock().states;
+            keys.extend(states.iter().filter(|(_, state)| visit(state)).map(|(key, _)| Some(*key)));
+        }
+        keys
+    }
+
     /// The number of keys whose state has not lapsed.
     pub(crate) fn len(&self, claim: impl Fn(&V) -> Claim) -> usize {
         let live = |shard: &Mutex<Shard<V>>| {

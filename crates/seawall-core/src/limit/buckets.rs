@@ -10,7 +10,7 @@ use tokio::{
 use super::{
     QuotaUsage, Token,
     builder::Settings,
-    debtors::Debtors,
+    conversion::Conversion,
     meters::{Demand, Meters},
     quota::{Quota, Shape},
 };
@@ -36,7 +36,7 @@ pub struct Buckets {
     pub(super) rules: Live<Rules>,
     pub(super) meters: Meters,
     lines: KeyTable<Arc<Line>>,
-    pub(super) debtors: Debtors,
+    pub(super) conversion: Conversion,
     /// Wakes the calls that sleep until a turn worked out at an older rate.
     retuned: Notify,
     pub(super) refused: Counter,
@@ -56,7 +56,7 @@ impl Buckets {
         Self {
             meters: Meters::new(rules.quota, settings.has_plans, settings.max_keys),
             lines: KeyTable::new(Arc::default(), settings.max_keys),
-            debtors: Debtors::new(settings.max_keys),
+            conversion: Conversion::default(),
             retuned: Notify::new(),
             rules: Live::new(rules),
             refused: Counter::default(),
@@ -219,9 +219,11 @@ impl Retune for Buckets {
         let rules = model.rules.get();
         let old = self.rules.replace(rules);
         if old.quota != rules.quota {
-            self.meters.convert(&old.quota, &rules.quota);
+            let in_debt = self.meters.convert(&old.quota, &rules.quota);
             self.retuned.notify_waiters();
-            self.convert_in_store(&rules);
+            if let Some(store) = &self.settings.store {
+                self.conversion.start(store, &self.settings.name, in_debt, rules.free_charge());
+            }
         }
     }
 }
@@ -246,7 +248,7 @@ impl Gate for Buckets {
         let demand = Demand { key: facts.key, quota, cost };
         match &this.settings.store {
             _ if !quota.can_afford(cost) => this.refuse(&demand, quota.period).into(),
-            Some(store) => this.enter_shared(store, demand, facts.digest, rules),
+            Some(store) => this.enter_shared(store, demand, rules),
             None => this.enter_local(&demand, &rules),
         }
     }

@@ -8,10 +8,10 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Buckets, Token, buckets::Rules, debtors::Debtor, meter::Meter, meters::Demand};
+use super::{Buckets, Token, buckets::Rules, meter::Meter, meters::Demand};
 use crate::{
     gate::{Admission, Refusal},
-    key::Digest,
+    key::KeyId,
     store::{Charge, Charged, LimitStore},
     time::{after, nanos},
     timeout::Deadline,
@@ -31,12 +31,20 @@ pub enum WithoutStore {
     Refuse,
 }
 
+impl Rules {
+    /// What tells a store of this quota, and takes nothing.
+    pub(super) fn free_charge(&self) -> Charge {
+        let (quota, cost) = (self.quota, NonZeroU32::MIN);
+        let max_wait = self.longest_wait(&Demand { key: None, quota, cost });
+        Charge { cost: 0, ..quota.for_store(cost, max_wait, false) }
+    }
+}
+
 impl Buckets {
     pub(super) fn enter_shared(
         self: &Arc<Self>,
         store: &Arc<dyn LimitStore>,
         demand: Demand,
-        key: Option<Digest>,
         rules: Rules,
     ) -> Admission<Token> {
         let now = Instant::now();
@@ -48,16 +56,19 @@ impl Buckets {
 
         let (this, store) = (self.clone(), store.clone());
         Admission::Later(Box::pin(async move {
+            this.conversion.note_runtime();
+            let key = demand.key.map(KeyId::shared_name);
             let charge = demand.quota.for_store(demand.cost, max_wait, this.settings.has_plans);
             let Ok(charged) = store.charge(&this.settings.name, key, charge).await else {
                 return this.decide_without_store(demand, rules).await;
             };
             let Charged { wait, debt } = charged;
             this.meters.learn(&demand, charged, wait <= max_wait, now);
-            let until = after(now, debt.saturating_add(charge.window.unwrap_or_default()));
-            let debtor =
-                (demand.quota == rules.quota).then_some(Debtor { name_in_store: key, until });
-            this.debtors.note(demand.key, debtor, now);
+            let latest = this.rules.get();
+            if demand.quota == rules.quota && latest.quota != rules.quota {
+                // This charge may have landed after the conversion, and undone it.
+                let _ = store.charge(&this.settings.name, key, latest.free_charge()).await;
+            }
             if wait > max_wait {
                 return this.refuse(&demand, wait);
             }
@@ -68,14 +79,6 @@ impl Buckets {
             let standing = || Meter::bucket(demand.quota, nanos(debt)).standing(nanos(wait));
             Ok(Token(this.usage(&demand.quota, standing)))
         }))
-    }
-
-    pub(super) fn convert_in_store(&self, rules: &Rules) {
-        let Some(store) = &self.settings.store else { return };
-        let (quota, cost) = (rules.quota, NonZeroU32::MIN);
-        let max_wait = rules.longest_wait(&Demand { key: None, quota, cost });
-        let charge = Charge { cost: 0, ..quota.for_store(cost, max_wait, false) };
-        self.debtors.tell(store, &self.settings.name, charge);
     }
 
     async fn decide_without_store(

@@ -3,7 +3,10 @@ use std::{hash::Hash, num::NonZeroU32, sync::Arc};
 use tokio::time::Instant;
 
 use super::Buckets;
-use crate::{Rejection, key::KeyId};
+use crate::{
+    Rejection,
+    key::{Digester, KeyId},
+};
 
 /// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it: from its one bucket, or from
 /// one [`key`](Self::key)'s.
@@ -21,7 +24,14 @@ impl RateLimitHandle {
     /// A handle on one key's bucket. Give the type that the key's closure returns, a `&str` for a
     /// header, host or route, or an `IpAddr` (for IPv6, the prefix) for a client.
     pub fn key(&self, key: impl Hash) -> Self {
-        Self { buckets: self.buckets.clone(), key: Some(KeyId::of(key)) }
+        let key = if self.buckets.settings.store.is_some() {
+            let mut digester = Digester::of_key();
+            key.hash(&mut digester);
+            KeyId::of_shared(digester.digest())
+        } else {
+            KeyId::of(key)
+        };
+        Self { buckets: self.buckets.clone(), key: Some(key) }
     }
 
     /// How many tokens the bucket holds now.

@@ -111,21 +111,24 @@ impl Meters {
         }
     }
 
-    /// Carries what has been spent over to a new quota, up to all that it has.
-    pub(super) fn convert(&self, from: &Quota, to: &Quota) {
+    /// Carries what has been spent over to a new quota, up to all that it has. Gives the keys
+    /// that this concerned.
+    pub(super) fn convert(&self, from: &Quota, to: &Quota) -> Vec<Option<KeyId>> {
         let now = self.epoch.nanos_at(Instant::now());
         let convert = |full_at: u64| {
             Some(now + to.convert(full_at.checked_sub(now)?, from).min(to.whole_debt()))
         };
         match &self.table {
             Table::Buckets(table) => {
-                table.visit(None, |bucket| _ = bucket.fetch_update(Relaxed, Relaxed, convert))
+                table.keys_where(|bucket| bucket.fetch_update(Relaxed, Relaxed, convert).is_ok())
             }
-            Table::Any(table) => table.visit(None, |meter| {
+            Table::Any(table) => table.keys_where(|meter| {
                 let mut meter = meter.lock();
-                if meter.quota == *from {
+                let is_concerned = meter.quota == *from;
+                if is_concerned {
                     meter.retune(to, now);
                 }
+                is_concerned
             }),
         }
     }

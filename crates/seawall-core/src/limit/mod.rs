@@ -2,7 +2,7 @@
 
 mod buckets;
 mod builder;
-mod debtors;
+mod conversion;
 mod fleet;
 mod gcra;
 mod handle;

@@ -3,7 +3,7 @@
 use std::{fmt::Debug, time::Duration};
 
 use super::StoreFuture;
-use crate::{key::Digest, time::FOREVER};
+use crate::key::Digest;
 
 /// Buckets that several instances of a rate limiter share.
 pub trait LimitStore: Debug + Send + Sync + 'static {
@@ -38,14 +38,6 @@ pub struct Charge {
     /// Whether a key's quota may differ from call to call. If so, a converted debt must be kept
     /// whole. If not, it may be cut to what the new bucket holds.
     pub has_plans: bool,
-}
-
-impl Charge {
-    /// The longest that a store needs to remember a key under this quota.
-    pub(crate) fn longest_debt(&self) -> Duration {
-        let to_fill = self.window.unwrap_or(self.interval.saturating_mul(self.burst));
-        to_fill.saturating_add(self.max_wait).min(FOREVER)
-    }
 }
 
 /// A store's decision on a [`Charge`].
