@@ -172,12 +172,13 @@ async fn a_gibibyte_of_unknown_length_streams_through_without_being_held() {
 #[tokio::test]
 async fn a_url_a_path_or_a_tag_invalidates_every_variant_and_beats_a_load_in_flight() {
     let path = "/a?vary=x-user&cache-tag=one,two&delay=100";
-    for how in ["url", "path", "tag"] {
+    for how in ["url", "bare path", "path", "tag"] {
         let cache = cache();
         let (server, calls) = serve(cache.http()).await;
         let ask = |user| server.get(path).header("x-user", user).send();
         let invalidate = async || match how {
             "url" => cache.invalidate(&server.url(path)).await.unwrap(),
+            "bare path" => cache.invalidate(&path[1..]).await.unwrap(),
             "path" => cache.invalidate(path).await.unwrap(),
             _ => cache.invalidate_tag("two").await.unwrap(),
         };

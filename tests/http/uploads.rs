@@ -175,3 +175,18 @@ async fn a_probe_whose_upload_ends_just_before_its_deadline_has_not_failed() {
     sleep(secs(11)).await;
     assert_eq!(stack.breaker().unwrap().state(), State::HalfOpen);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_that_follows_an_upload_shows_through_a_longer_timeout_inside() {
+    let handler = async |body: Body| {
+        let read = tower::service_fn(async |body: Body| {
+            body.collect().await?;
+            Ok::<_, tower::BoxError>(format!("{:?}", Deadline::current().map(Deadline::remaining)))
+        });
+        let inner = Timeout::after(secs(10)).build().unwrap().layer(read);
+        tower::ServiceExt::oneshot(inner, body).await.unwrap()
+    };
+    let app = Router::new().route("/", post(handler)).layer(stack(Timeout::after(secs(2))).http());
+    let response = call(&app, upload("/", trickle(2, ms(100)))).await.unwrap();
+    assert_eq!(Answer::read(response).await.unwrap().text, "Some(2s)");
+}

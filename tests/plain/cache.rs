@@ -173,13 +173,15 @@ async fn a_failed_load_counts_once_for_a_breaker_though_the_question_mark_boxes_
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_error_of_either_kind_is_boxed_as_itself() {
+async fn an_error_of_either_kind_comes_out_as_itself() {
     let (cache, origin) = (builder().build().unwrap(), Origin::new());
     let failing = || get(&cache, &origin, Job::FAIL.after(secs(1)));
-    let (leader, waiter) = tokio::join!(failing(), failing());
-    let [leader, waiter] = [leader, waiter].map(|result| result.unwrap_err().into_boxed());
-    assert!(!leader.is::<Rejection>());
-    assert!(matches!(waiter.downcast_ref(), Some(Rejection::SharedCallFailed(_))));
+    for unwrap in [seawall::Error::into_boxed, seawall::Error::flatten] {
+        let (leader, waiter) = tokio::join!(failing(), failing());
+        let [leader, waiter] = [leader, waiter].map(|result| unwrap(result.unwrap_err()));
+        assert!(!leader.is::<Rejection>());
+        assert!(matches!(waiter.downcast_ref(), Some(Rejection::SharedCallFailed(_))));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 /// A setting that a layer cannot work with.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("invalid setting `{layer}{}{setting}`: {problem}", if setting.is_empty() { "" } else { "." })]
 pub struct ConfigError {
     layer: Arc<str>,
@@ -26,6 +26,13 @@ impl ConfigError {
     /// The setting at fault, named as its builder method or its key is. Empty for a whole table.
     pub fn setting(&self) -> &'static str {
         self.setting
+    }
+}
+
+/// The message, since this is what `main` and `unwrap` print.
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -58,6 +58,17 @@ impl<E> Error<E> {
         MapErrLayer::new(Self::Inner)
     }
 
+    /// Either kind of error as an `E`, where that can carry a rejection.
+    pub fn flatten(self) -> E
+    where
+        E: Rejectable,
+    {
+        match self {
+            Self::Rejected(rejection) => E::from_rejection(rejection),
+            Self::Inner(error) => error,
+        }
+    }
+
     /// Either kind of error, boxed. `?` cannot do this where `E` is itself a boxed error.
     pub fn into_boxed(self) -> BoxError
     where

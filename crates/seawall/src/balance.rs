@@ -40,6 +40,7 @@
 //! # Failover
 //!
 //! Each endpoint has a breaker of its own, which [`ejection`](BalancerBuilder::ejection) changes.
+//! It does not see a stack's classifier, so [give the balancer the same](crate#errors-that-are-not-failures).
 //!
 //! | Setting | Default |
 //! |---|---|

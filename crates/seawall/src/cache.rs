@@ -1,7 +1,7 @@
 //! Answers from memory, and loads each missing value once however many callers want it.
 //!
 //! ```
-//! use std::{io, time::Duration};
+//! use std::{collections::HashMap, io, sync::Arc, time::Duration};
 //!
 //! use seawall::{cache::Cacheable, prelude::*};
 //!
@@ -19,11 +19,14 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
+//! let database = Arc::new(HashMap::from([(7, User { name: "Ada".into() })]));
 //! let users = Cache::builder().default_ttl(Duration::from_secs(30)).build()?;
 //!
 //! for _ in 0..2 {
+//!     // A load may outlive this call, so it owns what it uses: clone your pool into it.
+//!     let database = database.clone();
 //!     // `None` would be remembered too, for a shorter time.
-//!     let load = async || io::Result::Ok(Some(User { name: "Ada".into() }));
+//!     let load = async move || io::Result::Ok(database.get(&7).cloned());
 //!     assert!(users.get_or_load(7, load).await?.is_some());
 //! }
 //! assert_eq!(users.stats().hit_rate(), 0.5);

@@ -43,6 +43,37 @@
 //! # Ok(()) }
 //! ```
 //!
+//! # Errors that are not failures
+//!
+//! On a plain service every `Err` counts against it, for a breaker, a retry and a balancer. Return
+//! a missing row as `Ok(None)`, which a cache remembers too. Or say which errors are answers, with
+//! [`classify`](ClassifyExt::classify) on the stack and on a balancer under it:
+//!
+//! ```
+//! use std::io::{self, ErrorKind};
+//!
+//! use seawall::{Error, Outcome, breaker::State, prelude::*};
+//! use tower::{ServiceExt, service_fn};
+//!
+//! fn judge(result: &Result<String, Error<io::Error>>) -> Outcome {
+//!     match result {
+//!         Err(Error::Inner(error)) if error.kind() != ErrorKind::NotFound => Outcome::Failure,
+//!         _ => Outcome::Success,
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), seawall::ConfigError> {
+//! let replica = service_fn(async |_id: u32| Err(Error::Inner(ErrorKind::NotFound.into())));
+//! let replicas = Balancer::round_robin().over([("only", replica)])?;
+//! let stack = Stack::builder().breaker(Breaker::builder().consecutive_failures(1)).build()?;
+//! let users = stack.classify(judge).layer(replicas.classify(judge).service());
+//!
+//! assert!(users.oneshot(7).await.is_err());
+//! assert_eq!(stack.breaker().unwrap().state(), State::Closed);
+//! # Ok(()) }
+//! ```
+//!
 //! # Features
 //!
 //! None is on by default.

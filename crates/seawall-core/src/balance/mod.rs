@@ -22,7 +22,7 @@ use self::{set::EndpointSet, strategy::Strategy};
 use crate::{
     dispatch::opaque_debug,
     key::Global,
-    protocol::{Classified, Pattern, Plain},
+    protocol::{Classified, ErrorsFail, Pattern, Plain},
     task::{Alive, KeepAlive},
 };
 
@@ -91,7 +91,7 @@ impl<S, K> Balancer<S, K> {
 
 impl<S, K, F: Clone> Classified<Balancer<S, K>, F> {
     /// The plain service that calls the endpoints.
-    pub fn service(&self) -> BalanceService<S, K, ToEndpoint, Plain<F>> {
+    pub fn service(&self) -> Balanced<S, K, F> {
         self.layer(ToEndpoint)
     }
 }
@@ -111,5 +111,5 @@ impl<S, K> Pattern for Balancer<S, K> {
     }
 }
 
-/// The plain service that calls a [`Balancer`]'s endpoints.
-pub type Balanced<S, K = Global> = BalanceService<S, K, ToEndpoint, Plain>;
+/// The plain service that calls a [`Balancer`]'s endpoints. `C` is its classifier.
+pub type Balanced<S, K = Global, C = ErrorsFail> = BalanceService<S, K, ToEndpoint, Plain<C>>;

@@ -77,7 +77,7 @@ impl<R: CacheRules> CacheLayer<R> {
     }
 
     /// As [`Cache::invalidate`]. For HTTP, give a whole URL, or a path and query to mean that of
-    /// every host. For gRPC, give a method's path.
+    /// every host. It is not a pattern: for many pages, use a tag. For gRPC, give a method's path.
     pub async fn invalidate(&self, name: &str) -> Result<(), StoreError> {
         match R::named(name) {
             Named::Key(key) => self.cache.invalidate(key).await,

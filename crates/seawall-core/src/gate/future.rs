@@ -18,7 +18,7 @@ use crate::{
 pub struct GatedFuture<S: Service<Req>, Req, T, C> {
     #[pin]
     dispatch: Option<Dispatch<S, Req>>,
-    /// Absent from an exempt call.
+    /// Absent where a stack has no gate.
     call: Option<C>,
     pass: Option<T>,
     holdup: Option<Holdup<T>>,
@@ -32,7 +32,7 @@ enum Holdup<T> {
 opaque_debug!(GatedFuture<S, Req, T, C> where S: Service<Req>);
 
 impl<S: Service<Req>, Req, T, C> GatedFuture<S, Req, T, C> {
-    /// An exempt call has neither `call` nor `pass`.
+    /// An exempt call has no `pass`.
     #[inline(always)]
     pub(crate) fn passing(call: Option<C>, pass: Option<T>, dispatch: Dispatch<S, Req>) -> Self {
         Self { dispatch: Some(dispatch), call, pass, holdup: None }

@@ -1,9 +1,13 @@
 use std::{iter, time::Duration};
 
+use shuttle::future::block_on;
 use tokio::runtime::Runtime;
+use tower::{BoxError, ServiceExt, service_fn};
+use tower_layer::Layer;
 
 use super::{explore, give_up, together};
 use crate::{
+    Rejection,
     breaker::{Breaker, BreakerHandle, State, Window},
     protocol::Outcome,
 };
@@ -87,5 +91,17 @@ fn a_circuit_forced_open_stays_so_whatever_calls_are_ending() {
         let look = || _ = breaker.state();
         together([&|| call(Outcome::Success), &|| call(Outcome::Failure), &look, &force]);
         assert_eq!(breaker.state(), State::ForcedOpen);
+    });
+}
+
+#[test]
+fn a_caller_that_has_seen_its_own_failure_or_a_refusal_is_refused_next() {
+    explore(|_| {
+        let layer = Breaker::builder().consecutive_failures(1).build().unwrap();
+        let service = layer.layer(service_fn(async |()| Err::<(), _>(BoxError::from("down"))));
+        let is_refused = || block_on(service.clone().oneshot(())).unwrap_err().is::<Rejection>();
+        let twice = || [is_refused(), is_refused()];
+        let calls = together([&twice; 3]);
+        assert!(calls.iter().any(|[first, _]| !first) && calls.iter().all(|[_, second]| *second));
     });
 }

@@ -14,6 +14,7 @@ use crate::{
     key::KeyedExt,
     limit::RateLimit,
     protocol::{Guard, Outcome},
+    retune::Retune,
 };
 
 /// Counts the calls inside it.
@@ -54,6 +55,22 @@ fn permits_that_come_back_together_wake_as_many_waiters() {
             together([&wait; 2])
         });
         assert_eq!(bulkhead.handle().in_flight(), permits.len());
+    });
+}
+
+#[test]
+fn a_raised_limit_wakes_the_waiters_however_it_races_their_arrival() {
+    explore(|_| {
+        let of_size = |limit| Bulkhead::max_concurrent(limit).queue(2).build().unwrap();
+        let (bulkhead, larger) = (of_size(1), of_size(3).in_stack::<()>());
+        let (_held, station) =
+            (bulkhead.handle().try_acquire().unwrap(), bulkhead.in_stack::<()>());
+        let wait = || block_on(bulkhead.admit().decided()).unwrap();
+        let _permits = shuttle::thread::scope(|scope| {
+            scope.spawn(|| station.retune(&larger));
+            together([&wait; 2])
+        });
+        assert_eq!(bulkhead.handle().in_flight(), 3);
     });
 }
 

@@ -6,6 +6,10 @@ use tower_layer::Layer;
 use super::{Outcome, Plain};
 
 /// A layer that works under any protocol. Clones share their state.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a seawall layer",
+    note = "if it is a builder, call `.build()?` on it first"
+)]
 pub trait Pattern: Clone {
     /// The service that it makes of `S` under protocol `P`.
     type Service<S, P>;

@@ -84,9 +84,10 @@ impl CacheRules for HttpRules {
     }
 
     fn named(name: &str) -> Named<Resource> {
-        let url = name.parse::<Uri>().ok().and_then(|url| Resource::of_url(&url));
+        let url = name.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
+        let path = || format!("/{}", name.strip_prefix('/').unwrap_or(name));
         // Every entry has its path and query as a tag.
-        url.map_or_else(|| Named::Tag(name.into()), Named::Key)
+        url.and_then(|url| Resource::of_url(&url)).map_or_else(|| Named::Tag(path()), Named::Key)
     }
 }
 
