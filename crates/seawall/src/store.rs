@@ -8,6 +8,44 @@
 //!
 //! Every call must end in bounded time, for a request may be waiting on it. One that has failed may
 //! still take effect later: the layers allow for that.
+//!
+//! This store keeps a limiter's buckets in memory. It leaves out sliding windows and changes of
+//! quota, which [`Charge`] describes.
+//!
+//! ```
+//! use std::{collections::HashMap, sync::{Arc, Mutex}};
+//!
+//! use seawall::{prelude::*, store::{Charge, Charged, Digest, LimitStore, StoreFuture}};
+//! use tokio::time::Instant;
+//! use tower::{BoxError, ServiceExt, service_fn};
+//!
+//! /// When each bucket is full.
+//! #[derive(Clone, Debug, Default)]
+//! struct Memory(Arc<Mutex<HashMap<(String, Option<Digest>), Instant>>>);
+//!
+//! impl LimitStore for Memory {
+//!     fn charge<'a>(&'a self, limiter: &'a str, key: Option<Digest>, charge: Charge) -> StoreFuture<'a, Charged> {
+//!         let (now, mut buckets) = (Instant::now(), self.0.lock().unwrap());
+//!         let full_at = buckets.entry((limiter.into(), key)).or_insert(now);
+//!         let debt = *full_at - now + charge.interval * charge.cost;
+//!         let wait = debt.saturating_sub(charge.interval * charge.burst);
+//!         if wait <= charge.max_wait {
+//!             *full_at = now + debt;
+//!         }
+//!         Box::pin(std::future::ready(Ok(Charged { wait, debt: *full_at - now })))
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), BoxError> {
+//! let store = Memory::default();
+//! let instance = || RateLimit::per_hour(1).name("api").shared(store.clone()).build();
+//! let service = service_fn(async |()| Ok::<_, BoxError>(()));
+//!
+//! assert!(instance()?.layer(service).oneshot(()).await.is_ok());
+//! assert!(instance()?.layer(service).oneshot(()).await.is_err());
+//! # Ok(()) }
+//! ```
 
 pub use seawall_core::store::{
     Acquire, Acquired, CacheStore, Charge, Charged, Digest, End, Event, FilterShape, FilterStore,
