@@ -23,7 +23,7 @@ use tower::BoxError;
 use self::report::Report;
 
 const FREEZE: frozen::Schedule =
-    frozen::Schedule { before: secs(2), frozen: secs(10), after: secs(12) };
+    frozen::Schedule { before: secs(2), frozen: secs(60), after: secs(12) };
 const RACE: limiter::Schedule = limiter::Schedule { rounds: 9, calls_each: 1_500 };
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -217,7 +217,10 @@ impl<R: CacheRules> CacheBuilder<R::Key, R::Value, R> {
     }
 
     /// Checks the settings and makes the layer's state.
-    pub fn build(self) -> Result<CacheLayer<R>, ConfigError> {
+    pub fn build(mut self) -> Result<CacheLayer<R>, ConfigError> {
+        if self.shared.is_some() {
+            self.rules.go_shared();
+        }
         self.cache(R::check).map(|(cache, rules)| CacheLayer::new(cache, rules))
     }
 }

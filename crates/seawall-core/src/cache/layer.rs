@@ -36,8 +36,11 @@ pub trait CacheRules: Sharing + Default {
     /// How they are written to a shared store.
     fn codec() -> impl Codec<Self::Key, Self::Value>;
 
+    /// Has keys made so that every instance agrees on them.
+    fn go_shared(&mut self);
+
     /// What a user means by this name.
-    fn named(name: &str) -> Named<Self::Key>;
+    fn named(&self, name: &str) -> Named<Self::Key>;
 }
 
 /// What a name given to [`CacheLayer::invalidate`] stands for.
@@ -79,7 +82,7 @@ impl<R: CacheRules> CacheLayer<R> {
     /// As [`Cache::invalidate`]. For HTTP, give a whole URL, or a path and query to mean that of
     /// every host. It is not a pattern: for many pages, use a tag. For gRPC, give a method's path.
     pub async fn invalidate(&self, name: &str) -> Result<(), StoreError> {
-        match R::named(name) {
+        match self.rules.named(name) {
             Named::Key(key) => self.cache.invalidate(key).await,
             Named::Tag(tag) => self.cache.invalidate_tag(&tag).await,
         }

@@ -2,13 +2,13 @@
 
 use std::{
     fmt,
-    hash::Hasher,
+    hash::{Hash, Hasher},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use super::KeyId;
 
-/// The first 128 bits of a BLAKE3 hash.
+/// Wherever it leaves the process, the first 128 bits of a BLAKE3 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 16]);
 
@@ -29,6 +29,31 @@ impl fmt::Display for Digest {
 impl fmt::Debug for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// Who must agree on a digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// This process. The hash is then that of a [`KeyId`], which is far quicker.
+    Process,
+    /// Every instance.
+    Fleet,
+}
+
+impl Reach {
+    /// The digest of the fields that `write` gives, which for the fleet is a [`Digester`]'s.
+    #[inline]
+    pub fn digest(self, kind: &str, write: impl FnOnce(&mut dyn FnMut(&[u8]))) -> Digest {
+        if self == Self::Fleet {
+            let mut digester = Digester::new(kind);
+            write(&mut |field| _ = digester.field(field));
+            return digester.digest();
+        }
+        let mut hasher = KeyId::hasher();
+        kind.hash(&mut hasher);
+        write(&mut |field| field.hash(&mut hasher));
+        KeyId::finish(&hasher).digest()
     }
 }
 

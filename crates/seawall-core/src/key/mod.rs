@@ -7,7 +7,7 @@ mod table;
 
 pub(crate) use self::table::{Claim, KeyTable};
 pub use self::{
-    digest::{Digest, Digester},
+    digest::{Digest, Digester, Reach},
     id::KeyId,
     reader::{Access, Facts, Global, Keyed, KeyedExt, PerRequest, ReadRequest, Reader, Reads},
 };

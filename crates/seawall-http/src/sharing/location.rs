@@ -5,20 +5,26 @@ use http::{
     header::{CONTENT_LOCATION, HOST, LOCATION},
 };
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
+use seawall_core::key::Reach;
 
 use super::resource::Resource;
 
 /// Stands for the request's own host while a relative reference is resolved.
 const OWN_HOST: &str = "http://own.invalid";
 
-pub(super) fn named_in(response: &HeaderMap, uri: &Uri, request: &HeaderMap) -> Vec<Resource> {
+pub(super) fn named_in(
+    response: &HeaderMap,
+    uri: &Uri,
+    request: &HeaderMap,
+    reach: Reach,
+) -> Vec<Resource> {
     let host = uri.authority().map(|authority| authority.as_str());
     let host = host.or_else(|| request.get(HOST)?.to_str().ok());
     [LOCATION, CONTENT_LOCATION]
         .into_iter()
         .filter_map(move |name| {
             let url = resolve(response.get(name)?.to_str().ok()?, host, uri.path())?;
-            Some(Resource::beside(uri, request, &url))
+            Some(Resource::beside(uri, request, &url, reach))
         })
         .collect()
 }

@@ -9,6 +9,7 @@ use seawall_core::{
     ConfigError, Rejection,
     cache::{CacheRules, Codec, Named},
     config::{BadSetting, Check},
+    key::Reach,
     share::{Capture, Failure, Fit, Purpose, Route, Rules, Served, Sharing, Slot},
 };
 use tower::BoxError;
@@ -39,6 +40,7 @@ pub struct HttpRules {
     pub(super) unary_methods: HashSet<String>,
     pub(super) max_body_size: usize,
     pub(super) max_body_wait: Duration,
+    reach: Reach,
     pub(super) fault: Option<BadSetting>,
 }
 
@@ -52,6 +54,7 @@ impl Default for HttpRules {
             unary_methods: HashSet::new(),
             max_body_size: 1 << 20,
             max_body_wait: Duration::from_secs(1),
+            reach: Reach::Process,
             fault: None,
         }
     }
@@ -83,11 +86,16 @@ impl CacheRules for HttpRules {
         HttpCodec
     }
 
-    fn named(name: &str) -> Named<Resource> {
+    fn go_shared(&mut self) {
+        self.reach = Reach::Fleet;
+    }
+
+    fn named(&self, name: &str) -> Named<Resource> {
         let url = name.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
         let path = || format!("/{}", name.strip_prefix('/').unwrap_or(name));
         // Every entry has its path and query as a tag.
-        url.and_then(|url| Resource::of_url(&url)).map_or_else(|| Named::Tag(path()), Named::Key)
+        url.and_then(|url| Resource::of_url(&url, self.reach))
+            .map_or_else(|| Named::Tag(path()), Named::Key)
     }
 }
 
@@ -106,7 +114,7 @@ where
             return if is_listed { Route::Unread } else { Route::Pass };
         }
         if !method.is_safe() && method != Method::CONNECT {
-            return Route::Write(Resource::of_request(request));
+            return Route::Write(Resource::of_request(request, self.reach));
         }
         let is_shareable = (method == Method::GET || method == Method::HEAD)
             && (body.is_end_stream() || body.size_hint().upper() == Some(0))
@@ -118,7 +126,10 @@ where
         if !is_shareable {
             return Route::Pass;
         }
-        Route::Read(Slot::new(Resource::of_request(request), self.variant(request, method)))
+        Route::Read(Slot::new(
+            Resource::of_request(request, self.reach),
+            self.variant(request, method),
+        ))
     }
 
     async fn read(&self, request: Request<B>) -> (Request<B>, Option<Slot<Resource>>) {
@@ -129,8 +140,12 @@ where
 
     #[inline]
     fn stand_in(&self, request: &Request<B>) -> Option<Slot<Resource>> {
-        (request.method() == Method::HEAD)
-            .then(|| Slot::new(Resource::of_request(request), self.variant(request, &Method::GET)))
+        (request.method() == Method::HEAD).then(|| {
+            Slot::new(
+                Resource::of_request(request, self.reach),
+                self.variant(request, &Method::GET),
+            )
+        })
     }
 
     #[inline]
@@ -218,7 +233,7 @@ where
         if !took_effect {
             return Vec::new();
         }
-        let named = location::named_in(response.headers(), &memo.uri, &memo.headers);
+        let named = location::named_in(response.headers(), &memo.uri, &memo.headers, self.reach);
         [key].into_iter().chain(named.into_iter().filter(|other| *other != key)).collect()
     }
 }

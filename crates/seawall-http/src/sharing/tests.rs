@@ -52,7 +52,12 @@ fn parse(headers: &HeaderMap) {
     validators::caller_has(headers, headers);
     validators::range_applies(headers, headers);
     Selection::of(headers, 10);
-    location::named_in(headers, &Uri::from_static("http://shop.test/a/b"), headers);
+    location::named_in(
+        headers,
+        &Uri::from_static("http://shop.test/a/b"),
+        headers,
+        seawall_core::key::Reach::Process,
+    );
 }
 
 /// The least of a few runs, for a busy machine only adds time.

@@ -11,7 +11,11 @@ use bytes::Bytes;
 use http::{HeaderName, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::BodyExt;
-use seawall_core::{key::Digester, share::Kind, timeout::Deadline};
+use seawall_core::{
+    key::{Digester, Reach},
+    share::Kind,
+    timeout::Deadline,
+};
 use tokio::time::timeout;
 use tower::BoxError;
 
@@ -42,7 +46,7 @@ pub(super) async fn read_key<B: RequestBody>(
     max_wait: Duration,
 ) -> (Request<B>, Option<Resource>) {
     let (method, framing) =
-        (Resource::of_request(&request), digest_fields(request.headers(), &FRAMING));
+        (Resource::of_request(&request, Reach::Fleet), digest_fields(request.headers(), &FRAMING));
     let (head, body) = request.into_parts();
     let mut body = ReadAhead { frames: VecDeque::new(), error: None, rest: Some(body) };
     let message = timeout(max_wait, body.read_all(max_size)).await.ok().flatten();
