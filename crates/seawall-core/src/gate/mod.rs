@@ -28,8 +28,8 @@ pub trait Gate {
     /// Whether calls that may change something pass without being asked about.
     const READS_ONLY: bool = false;
 
-    /// Admits a call in the usual case, by a path short enough to inline. `None` leaves no trace,
-    /// and the call to [`enter`](Self::enter).
+    /// Admits a call in the usual case, by a path short enough to inline. `None` changes
+    /// nothing, and leaves the decision to [`enter`](Self::enter).
     fn enter_at_once(&self, _facts: &Facts) -> Option<Self::Pass> {
         None
     }

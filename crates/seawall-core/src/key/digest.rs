@@ -8,7 +8,7 @@ use std::{
 
 use super::KeyId;
 
-/// Wherever it leaves the process, the first 128 bits of a BLAKE3 hash.
+/// A 128-bit name. In a shared store it is the start of a BLAKE3 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 16]);
 

@@ -52,7 +52,8 @@ pub trait Call<Res, Err> {
         false
     }
 
-    /// Settles the guard when the call is over: now, or at the end of the response's body.
+    /// Settles the guard when the call is over: now, or at the end of the response's body. Only
+    /// for that is it taken from its place, which spares other calls a copy.
     #[inline]
     fn watch(&self, result: &mut Result<Res, Err>, guard: &mut Option<impl Guard>) {
         if let Some(guard) = guard {

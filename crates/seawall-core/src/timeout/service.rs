@@ -118,6 +118,7 @@ where
         }
         let call = self.protocol.begin(&request);
         let mut start = None;
+        // Asked first, since taking it would copy it on every call.
         if self.unready.is_some() {
             match self.unready.take() {
                 Some(Unready { missed: Some(deadline), .. }) => {
@@ -128,7 +129,7 @@ where
         }
 
         let mut start = || *start.get_or_insert_with(Instant::now);
-        let mut limits = Limits { fixed: self.layer.timer.enclosing_deadline(), moving: None };
+        let mut limits = Limits { fixed: timer.enclosing_deadline(), moving: None };
         if let Some(callers) = timer.callers_deadline(call.caller_deadline()) {
             limits.tighten(callers);
         }

@@ -1,5 +1,5 @@
 //! Three gateways and Redis under load for five minutes, while one part after another is frozen or
-//! killed. `docs/performance.md` has the command and the method.
+//! killed. `docs/reliability.md` has the command and the method.
 
 use std::{
     fs,
