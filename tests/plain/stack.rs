@@ -1,9 +1,10 @@
 use std::{io, task::Poll};
 
-use seawall::{Error, Rejectable, Rejection, breaker::State, prelude::*};
+use futures_util::FutureExt;
+use seawall::{Deadline, Error, Rejectable, Rejection, breaker::State, prelude::*};
 use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
 use tokio::time::{Instant, sleep};
-use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 
 fn key(job: &Job) -> u32 {
     job.key
@@ -184,4 +185,17 @@ async fn a_service_with_a_boxed_error_can_be_awaited_in_a_spawned_task() {
     let error = task.await.unwrap().unwrap_err();
     assert!(matches!(error.rejection(), Some(Rejection::RateLimited { .. })));
     assert_eq!((error.downcast_ref(), error.source().is_none()), (error.rejection(), true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_that_the_service_reaches_late_does_not_count_from_the_stacks_entry() {
+    let time_left =
+        service_fn(async |()| Ok::<_, BoxError>(Deadline::current().unwrap().remaining()));
+    let mut inside = Timeout::after(secs(2)).build().unwrap().layer(time_left);
+    let blocking = service_fn(move |()| {
+        tokio::time::advance(secs(1)).now_or_never();
+        inside.call(())
+    });
+    let stack = Stack::builder().breaker(Breaker::builder()).build().unwrap();
+    assert_eq!(stack.layer(blocking).oneshot(()).await.unwrap(), secs(2));
 }

@@ -31,6 +31,7 @@ pub mod protocol;
 mod rejection;
 pub mod retry;
 pub mod retune;
+mod scope;
 pub mod share;
 pub mod store;
 mod stripe;

@@ -1,8 +1,10 @@
 //! Time arithmetic that saturates.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use tokio::time::Instant;
+
+use crate::scope::Scope;
 
 /// Longer than any process lives, yet safe to add to an instant on every platform.
 pub const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
@@ -28,6 +30,20 @@ pub(crate) fn doubled(time: Duration, times: u32) -> Duration {
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     if duration.as_secs() < FOREVER.as_secs() { duration } else { FOREVER }.as_nanos() as u64
+}
+
+thread_local!(static ARRIVAL: Cell<Option<Instant>> = const { Cell::new(None) });
+
+/// The time, for a layer's `call`. Those of a stack run in one go, and share one reading.
+#[inline]
+pub(crate) fn arrival() -> Instant {
+    ARRIVAL.get().unwrap_or_else(Instant::now)
+}
+
+/// Fixes the [`arrival`] until the result is dropped, or with `None` leaves it to the clock.
+#[inline(always)]
+pub(crate) fn fix_arrival(at: Option<Instant>) -> Scope<Instant> {
+    Scope::enter(&ARRIVAL, at)
 }
 
 /// Turns instants into nanoseconds since a layer was built, which fit in an atomic.

@@ -9,6 +9,7 @@ use crate::{
     gate::Pass,
     protocol::{Call, Guard, Outcome, Upload, UploadPhase, Watch},
     stripe::Held,
+    time::arrival,
     timeout::Deadline,
 };
 
@@ -134,7 +135,7 @@ impl Ticket {
 impl Pass for Ticket {
     #[inline]
     fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
-        let now = self.circuit.epoch.nanos_at(Instant::now());
+        let now = self.circuit.epoch.nanos_at(arrival());
         let is_timed = self.circuit.note_start(now) || self.is_timed();
         self.stage = if is_timed { Stage::Timed(now) } else { Stage::Started(now) };
         self.upload = upload();

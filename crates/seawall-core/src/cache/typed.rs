@@ -14,6 +14,7 @@ use crate::{
     BoxFuture, ConfigError, Error, Rejection, SharedFailure,
     dispatch::{opaque_debug, take},
     share::{ByKey, Capture, Errand, Fit, Front, Purpose, Ran, Served, Slot, Source, Terms},
+    time::arrival,
     timeout::Deadline,
 };
 
@@ -168,7 +169,7 @@ where
         fit: impl Fn(&V) -> Fit,
         answer: impl FnOnce(&V, Served) -> T,
     ) -> Option<T> {
-        let (engine, now) = (&self.0.engine, Instant::now());
+        let (engine, now) = (&self.0.engine, arrival());
         let (Use::Serve { source, refresh: false }, Some(entry)) = engine.find(slot, fit, now)
         else {
             return None;

@@ -13,7 +13,7 @@ use crate::{
     key::{KeyId, KeyTable},
     store::Charged,
     sync::{AtomicU64, Mutex},
-    time::{Epoch, nanos},
+    time::{Epoch, arrival, nanos},
 };
 
 /// One call's claim on a limiter.
@@ -65,9 +65,9 @@ impl Meters {
     pub(super) fn take(&self, key: Option<KeyId>, quota: &Quota, cost: NonZeroU32) -> bool {
         let Table::Buckets(table) = &self.table else { return false };
         match key {
-            None => charge_bucket(table.shared(), quota, cost, self.epoch.nanos_at(Instant::now())),
+            None => charge_bucket(table.shared(), quota, cost, self.epoch.nanos_at(arrival())),
             Some(_) => {
-                let now = Instant::now();
+                let now = arrival();
                 self.charge(&Demand { key, quota: *quota, cost }, now, now)
             }
         }

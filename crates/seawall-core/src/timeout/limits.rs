@@ -5,7 +5,6 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    thread::LocalKey,
     time::Duration,
 };
 
@@ -16,6 +15,7 @@ use crate::{
     Rejection,
     alarm::poll_alarm,
     protocol::{Upload, UploadPhase},
+    scope::Scope,
     time::after,
 };
 
@@ -122,23 +122,6 @@ impl Limits {
         let settled = moving.settled();
         MOVING.set(Some(moving));
         Deadline::earlier(FIXED.get(), settled)
-    }
-}
-
-/// Puts a thread-local's earlier value back when dropped.
-struct Scope<T: 'static>(&'static LocalKey<Cell<Option<T>>>, Option<T>);
-
-impl<T> Scope<T> {
-    #[inline(always)]
-    fn enter(key: &'static LocalKey<Cell<Option<T>>>, value: Option<T>) -> Self {
-        Self(key, key.replace(value))
-    }
-}
-
-impl<T> Drop for Scope<T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.set(self.1.take());
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     alarm::poll_alarm,
     key::{Facts, ReadRequest},
     protocol::{Call, Protocol},
-    time::{FOREVER, after},
+    time::{FOREVER, after, arrival, fix_arrival},
 };
 
 const DEFAULT_UPLOAD_IDLE: Duration = Duration::from_secs(30);
@@ -128,7 +128,7 @@ where
             }
         }
 
-        let mut start = || *start.get_or_insert_with(Instant::now);
+        let mut start = || *start.get_or_insert_with(arrival);
         let mut limits = Limits { fixed: timer.enclosing_deadline(), moving: None };
         if let Some(callers) = timer.callers_deadline(call.caller_deadline()) {
             limits.tighten(callers);
@@ -148,6 +148,12 @@ where
         } else if let Some(response) = response {
             limits.tighten(Deadline::new(after(start(), response), SetBy::Service));
         }
+        let _arrival = match timer.role {
+            Role::Entry => Some(fix_arrival(Some(start()))),
+            // The user's service may take any time to reach layers of its own.
+            Role::Attempt => Some(fix_arrival(None)),
+            Role::Alone => None,
+        };
         let has_work = limits.fixed.is_some() || limits.moving.is_some() || settings.limits_body();
         let timer = has_work.then(|| timer.local().clone());
         let future = limits.scope(|| self.inner.call(request));
