@@ -98,3 +98,6 @@ impl History {
         self.total == Tally { calls: size as u64, failed: 0, slow: 0 }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -157,3 +157,6 @@ impl Controller {
         self.limit / 2.0
     }
 }
+
+#[cfg(test)]
+mod tests;

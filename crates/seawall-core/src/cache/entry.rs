@@ -145,3 +145,6 @@ impl<V> Entry<V> {
         self.next_refresh.store(nanos(until), Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -229,3 +229,6 @@ impl Marks {
         self.era.deaf_since.get().copied()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -61,3 +61,6 @@ impl Inserts {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -55,3 +55,6 @@ impl Latencies {
         Duration::from_secs_f64(((passed.count() + 1) as f64 / PER_DOUBLING).exp2() / 1e6)
     }
 }
+
+#[cfg(test)]
+mod tests;

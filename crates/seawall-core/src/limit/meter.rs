@@ -202,3 +202,6 @@ impl Log {
         self.calls.iter().find(is_the_one).map(|(made, _)| *made)
     }
 }
+
+#[cfg(test)]
+mod tests;

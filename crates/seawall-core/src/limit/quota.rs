@@ -127,3 +127,6 @@ impl Quota {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -30,3 +30,6 @@ impl WarmUp {
         (after, tokens * self.interval + extra_from(warmth) - extra_from(after))
     }
 }
+
+#[cfg(test)]
+mod tests;

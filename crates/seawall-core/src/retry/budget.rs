@@ -67,3 +67,6 @@ impl Budget {
         allowed
     }
 }
+
+#[cfg(test)]
+mod tests;

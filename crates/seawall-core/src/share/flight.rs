@@ -188,3 +188,6 @@ impl<K, T> Lead<K, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
