@@ -61,6 +61,8 @@ fn a_bad_setting_is_refused_by_name() {
     assert_names("bulkhead.max_wait", Bulkhead::max_concurrent(1).max_wait(ZERO).build());
     assert_names("timeout.response", Timeout::after(ZERO).build());
     assert_names("timeout.body_idle", Timeout::builder().body_idle(ZERO).build());
+    assert_names("retry.budget", Retry::builder().budget(1.5).build());
+    assert_names("retry.reserve", Retry::builder().reserve(0).build());
     assert_names("fallback.on", Fallback::value(()).on([]).build());
     assert_names("coalesce.max_waiters", HttpCoalesce::builder().max_waiters(0).build());
     assert_names("coalesce.harmless_header", HttpCoalesce::builder().harmless_header("").build());

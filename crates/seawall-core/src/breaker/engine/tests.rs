@@ -120,3 +120,21 @@ async fn each_failed_probe_doubles_the_open_time_less_up_to_a_fifth_at_random() 
     assert!(shares.iter().all(|share| (0.8..=1.0).contains(share)), "{shares:?}");
     assert!(shares.iter().any(|share| *share < 0.85) && shares.iter().any(|share| *share > 0.95));
 }
+
+#[test]
+fn each_state_has_the_word_that_metrics_label_it_with() {
+    use State::*;
+    let words = [Closed, Open, HalfOpen, ForcedOpen, ForcedClosed].map(State::as_str);
+    assert_eq!(words, ["closed", "open", "half_open", "forced_open", "forced_closed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_foretells_admission_in_each_state_and_reports_only_changes_of_state() {
+    use State::*;
+    let mut engine = engine(Breaker::builder());
+    for (state, admits) in [(Closed, true), (ForcedOpen, false), (ForcedClosed, true)] {
+        engine.set(state);
+        assert_eq!(engine.would_admit(Instant::now()), admits, "{state:?}");
+    }
+    assert_eq!(engine.take_transitions(), [(Closed, ForcedOpen), (ForcedOpen, ForcedClosed)]);
+}
