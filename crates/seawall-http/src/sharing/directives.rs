@@ -160,6 +160,13 @@ mod tests {
         }
     }
 
+    #[test]
+    fn each_stale_window_has_its_own_time() {
+        let found = parse(&["stale-while-revalidate=1, stale-if-error=2"]);
+        let expected = [1, 2].map(|seconds| Some(Duration::from_secs(seconds)));
+        assert_eq!([found.stale_while_revalidate, found.stale_if_error], expected);
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 

@@ -179,3 +179,6 @@ pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
         })
         .collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -112,7 +112,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{field, seeded};
+    use crate::testing::{field, fields, seeded};
 
     #[test]
     fn the_three_formats_of_a_date_read_alike() {
@@ -123,6 +123,30 @@ mod tests {
             "Sun Nov  6 08:49:37 1994",
         ] {
             assert_eq!(parse_date(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn pragma_no_cache_counts_only_without_cache_control() {
+        for (headers, expected) in [
+            ("pragma: No-Cache", Some(Duration::ZERO)),
+            ("pragma: no-cache | cache-control: public", None),
+            ("pragma: other", None),
+        ] {
+            assert_eq!(
+                Sources::default().read(StatusCode::OK, &fields(headers)).1,
+                expected,
+                "{headers}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_repeated_date_counts_only_if_its_lines_agree() {
+        for (second, is_read) in [(37, true), (38, false)] {
+            let lines =
+                [37, second].map(|second| format!("date: Sun, 06 Nov 1994 08:49:{second} GMT"));
+            assert_eq!(date(&fields(&lines.join("|")), &DATE).is_some(), is_read);
         }
     }
 

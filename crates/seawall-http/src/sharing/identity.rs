@@ -73,3 +73,6 @@ impl HttpRules {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -221,3 +221,6 @@ where
         [key].into_iter().chain(named.into_iter().filter(|other| *other != key)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -149,3 +149,6 @@ fn tags<B>(response: &Response<B>) -> Vec<String> {
 pub(super) fn tags_in(fields: &HeaderMap) -> impl Iterator<Item = String> {
     list(fields, &CACHE_TAG).map(|tag| String::from_utf8_lossy(tag).into())
 }
+
+#[cfg(test)]
+mod tests;

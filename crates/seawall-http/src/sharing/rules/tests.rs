@@ -1,0 +1,76 @@
+use http_body_util::{BodyExt, Full, combinators::BoxBody};
+
+use super::*;
+use crate::{
+    Buffered,
+    sharing::{
+        audience::{Audience, Class, Match},
+        stored::Snapshot,
+    },
+    testing::{fields, request, response},
+};
+
+type Reply = Response<Body<String>>;
+
+fn route<B: RequestBody>(request: &Request<B>) -> Route<Resource> {
+    Rules::<_, Reply, ()>::route(&HttpRules::default(), request)
+}
+
+#[test]
+fn a_get_is_shared_only_if_its_body_is_known_to_be_empty() {
+    let with = |body: BoxBody<Bytes, _>| matches!(route(&Request::new(body)), Route::Read(_));
+    assert!(with(Full::default().boxed()));
+    assert!(!with(Full::from("text").boxed()));
+    // It has ended, and does not tell its size.
+    assert!(with(Full::default().map_frame(|frame| frame).boxed()));
+}
+
+#[test]
+fn a_whole_url_names_the_resource_that_a_request_for_it_reads() {
+    let Route::Read(slot) = route(&request("host: shop.test")) else { panic!("not a read") };
+    assert!(matches!(HttpRules::named("https://SHOP.test/"), Named::Key(key) if key == slot.key));
+}
+
+#[test]
+fn word_that_a_response_was_not_shared_holds_only_for_requests_of_its_class() {
+    let class = Class { has_credentials: true, is_conditional: false };
+    let (rules, marker) = (HttpRules::default(), Stored(Content::Unshareable(class)));
+    for (headers, is_alone) in [("cookie: a", true), ("", false), ("cookie: a | range: a", false)] {
+        let fit = Rules::<_, Reply, ()>::fit(&rules, &request(headers), &marker);
+        assert!(fit != Fit::Yes && (fit == Fit::Alone) == is_alone, "{headers}: {fit:?}");
+    }
+}
+
+#[test]
+fn only_a_caller_with_credentials_goes_on_alone_when_it_cannot_wait() {
+    for (headers, expected) in [("cookie: a", true), ("", false)] {
+        let found =
+            Rules::<_, Reply, ()>::waits_on_chance(&HttpRules::default(), &request(headers));
+        assert_eq!(found, expected, "{headers}");
+    }
+}
+
+fn weight(body: &str, headers: &str, trailers: &str, varies_by: usize) -> usize {
+    let vary = vec![ACCEPT; varies_by].into();
+    let audience = Audience::new(false, Match::Vary, vary, &fields(""), &Roles::default());
+    let body = Buffered::new(body.to_owned().into(), Some(fields(trailers)));
+    let snapshot = Snapshot { body, ..Snapshot::of_head(&response(200, headers), false) };
+    let stored = Stored(Content::Response(audience, snapshot));
+    HttpRules::heap_size(&Resource(Default::default()), &stored)
+}
+
+#[test]
+fn a_response_weighs_its_bytes_and_a_little_more_for_each_name_that_it_keeps() {
+    let (bare, long) = (weight("", "", "", 0), "a".repeat(1000));
+    let field = format!("{long}: {long}");
+    let per_name = size_of::<http::HeaderName>();
+    for (found, bytes, names) in [
+        (weight(&long, "", "", 0), 1000, 0),
+        (weight("", &field, "", 0), 2000, 1),
+        (weight("", "", &field, 0), 2000, 1),
+        (weight("", "", "", 100), 0, 100),
+    ] {
+        let overhead = found - bare - bytes;
+        assert!((names * per_name..=names * 256).contains(&overhead), "{overhead} for {names}");
+    }
+}

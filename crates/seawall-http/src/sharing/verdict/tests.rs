@@ -1,0 +1,51 @@
+use super::*;
+use crate::testing::response;
+
+fn verdict<B>(response: &Response<B>) -> Verdict {
+    let class = Class { has_credentials: false, is_conditional: false };
+    Verdict::of(response, class, &Sources::default(), Duration::ZERO)
+}
+
+fn terms<B>(response: &Response<B>) -> Terms {
+    match verdict(response) {
+        Verdict::Share(permission) => permission.terms,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_responses_stale_windows_hold_unless_it_may_never_be_served_stale() {
+    for (status, directive, expected) in [
+        (200, "max-age=9", [1, 2]),
+        (503, "max-age=9", [0, 0]),
+        (200, "must-revalidate", [0, 0]),
+        (200, "proxy-revalidate", [0, 0]),
+        (200, "no-cache", [0, 0]),
+        (200, "s-maxage=9", [0, 0]),
+    ] {
+        let line =
+            format!("cache-control: stale-while-revalidate=1, stale-if-error=2, {directive}");
+        let terms = terms(&response(status, &line));
+        let expected = expected.map(|seconds| Some(Duration::from_secs(seconds)));
+        assert_eq!(
+            [terms.stale_while_revalidate, terms.stale_if_error],
+            expected,
+            "{status} {directive}"
+        );
+    }
+}
+
+#[test]
+fn tags_come_from_the_header_and_the_extension() {
+    let mut response = response(200, "cache-tag: a, b");
+    response.extensions_mut().insert(CacheTags::new(["c"]));
+    assert_eq!(terms(&response).tags, ["a", "b", "c"]);
+}
+
+#[test]
+fn chunking_is_the_only_transfer_coding_that_can_be_shared() {
+    for (coding, is_shared) in [("Chunked", true), ("gzip", false), ("gzip, chunked", false)] {
+        let verdict = verdict(&response(200, &format!("transfer-encoding: {coding}")));
+        assert_eq!(matches!(verdict, Verdict::Share(_)), is_shared, "{coding}");
+    }
+}
