@@ -156,3 +156,6 @@ fn unshareable(class: Class, failed: bool, kind: Option<Kind>) -> Capture<Stored
     }
     Capture::Value(marker, kind.map(|kind| Terms { kind, ..Terms::default() }))
 }
+
+#[cfg(test)]
+mod tests;

@@ -114,3 +114,6 @@ fn read_name(reader: &mut Reader<'_>) -> Option<HeaderName> {
 fn read_flags(reader: &mut Reader<'_>) -> Option<[bool; 2]> {
     Some(<[u8; 2]>::try_from(reader.bytes()?).ok()?.map(|flag| flag != 0))
 }
+
+#[cfg(test)]
+mod tests;

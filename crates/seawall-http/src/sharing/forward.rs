@@ -145,3 +145,6 @@ impl Memo {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

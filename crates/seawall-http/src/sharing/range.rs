@@ -54,6 +54,15 @@ mod tests {
     use super::*;
     use crate::testing::{field, seeded};
 
+    #[test]
+    fn a_range_is_ignored_if_it_is_one_of_several_or_no_number_or_of_an_empty_body() {
+        for (range, length) in
+            [("bytes=0-1,3-4", 9), ("bytes=x-", 9), ("bytes=-", 9), ("bytes=0-", 0)]
+        {
+            assert_eq!(Selection::of(&field(RANGE, range), length), Selection::Whole, "{range}");
+        }
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 

@@ -161,3 +161,6 @@ impl http_body::Body for Relay {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

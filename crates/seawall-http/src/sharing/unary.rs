@@ -169,10 +169,73 @@ impl<B: RequestBody> http_body::Body for ReadAhead<B> {
 
 #[cfg(test)]
 mod tests {
+    use http_body::Body as _;
+    use http_body_util::Full;
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
-    use crate::{grpc_reply, testing::seeded};
+    use crate::{
+        Buffered, grpc_reply,
+        sharing::audience::Class,
+        testing::{fields, response, seeded},
+    };
+
+    const MESSAGE: &str = "\0\0\0\0\x01a";
+
+    #[tokio::test]
+    async fn a_key_is_of_the_whole_message_which_the_service_still_gets() {
+        let read = async |message: &'static str, max_size| {
+            let request = Request::new(Full::from(message).boxed());
+            let (request, key) = read_key(request, max_size, Duration::MAX).await;
+            let mut body = request.into_body();
+            assert!(!body.is_end_stream());
+            assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), message);
+            assert!(body.is_end_stream());
+            key
+        };
+        let key = read(MESSAGE, 6).await.unwrap();
+        assert_eq!(read(MESSAGE, 99).await, Some(key));
+        assert_ne!(read("\0\0\0\0\x01b", 6).await.unwrap(), key);
+        assert_eq!(read(MESSAGE, 5).await, None);
+    }
+
+    #[tokio::test]
+    async fn only_one_message_with_ok_or_a_not_found_is_shared_and_a_stream_never_is() {
+        const GRPC: &str = "content-type: application/grpc";
+        for (status, headers, data, code, failed, expected) in [
+            (200, GRPC, MESSAGE, 0, false, "shared"),
+            (200, GRPC, "", 5, false, "not found"),
+            (200, GRPC, "", 14, true, "shared"),
+            (200, GRPC, "", 7, false, "not this one"),
+            (200, GRPC, &MESSAGE.repeat(2), 0, false, "never"),
+            (200, GRPC, &MESSAGE.repeat(9), 0, false, "never"),
+            (200, "content-type: text/html", MESSAGE, 0, false, "not this one"),
+            (203, GRPC, MESSAGE, 0, false, "not this one"),
+        ] {
+            let body = Buffered::new(
+                data.to_owned().into(),
+                Some(fields(&format!("grpc-status: {code}"))),
+            );
+            let mut response = response(status, headers).map(|_| Body::new(body));
+            let limits = Limits { size: 20, time: Duration::MAX, length: None };
+            let reply = read_reply(&mut response, limits).await;
+            let class = Class { has_credentials: false, is_conditional: false };
+            let verdict = Verdict::of(&response, class, &Default::default(), Duration::ZERO);
+            let found = match narrow(verdict, &response, reply.as_ref(), failed) {
+                Verdict::Share(shared) if shared.terms.kind == Kind::NotFound => "not found",
+                Verdict::Share(_) => "shared",
+                Verdict::NotThisOne => "not this one",
+                Verdict::Never => "never",
+            };
+            assert_eq!(found, expected, "{status}, {headers}, {data:?}, code {code}");
+        }
+    }
+
+    #[test]
+    fn a_failure_with_no_deadline_is_not_put_down_to_its_caller() {
+        assert!(ran_out_of_time(&Read::Abandoned, false));
+        assert!(!ran_out_of_time(&Read::Whole(Buffered::default()), true));
+    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -113,7 +113,58 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
-    use crate::testing::{field, seeded};
+    use crate::testing::{field, fields, seeded};
+
+    const EARLIER: &str = "Sun, 06 Nov 1994 08:49:36 GMT";
+    const THEN: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
+    const LATER: &str = "Sun, 06 Nov 1994 08:49:38 GMT";
+
+    #[test]
+    fn a_304_renews_only_the_version_and_the_variant_that_is_stored() {
+        let [then, later] = [THEN, LATER].map(|date| format!("last-modified: {date}"));
+        for (stored, not_modified, expected) in [
+            ("etag: a", "", true),
+            ("etag: a", "etag: W/a", true),
+            ("etag: a", "etag: b", false),
+            ("etag: a", "etag: a | vary: cookie", true),
+            ("etag: a", "vary: cookie", false),
+            ("etag: W/a", "etag: W/a | vary: cookie", false),
+            ("etag: W/a | vary: Cookie, accept", "etag: W/a | vary: cookie", true),
+            (&then, &then, true),
+            (&then, &later, false),
+        ] {
+            let found = renews(&fields(not_modified), &fields(stored));
+            assert_eq!(found, expected, "{stored:?}, then {not_modified:?}");
+        }
+    }
+
+    #[test]
+    fn a_304_replaces_what_is_not_tied_to_the_body_and_only_adds_to_vary() {
+        for (stored, not_modified, expected) in [
+            ("a: 1 | b: 1 | b: 2", "b: 3 | c: 3", "a: 1 | b: 3 | c: 3"),
+            ("etag: a", "etag: b | content-length: 0", "etag: a"),
+            ("age: 9 | date: old", "", ""),
+            ("vary: a | vary: b", "vary: b | vary: c", "vary: a | vary: b | vary: c"),
+            ("vary: a", "other: a", "vary: a | other: a"),
+        ] {
+            assert_eq!(updated(&fields(stored), &fields(not_modified)), fields(expected));
+        }
+    }
+
+    #[test]
+    fn a_date_confirms_any_later_copy_but_a_range_only_of_a_change_a_second_old() {
+        for (seen, made, has_it, range_holds) in [
+            (EARLIER, LATER, false, false),
+            (THEN, LATER, true, true),
+            (THEN, THEN, true, false),
+            (LATER, LATER, true, false),
+        ] {
+            let request = fields(&format!("if-modified-since: {seen} | if-range: {seen}"));
+            let response = fields(&format!("last-modified: {THEN} | date: {made}"));
+            let found = (caller_has(&request, &response), range_applies(&request, &response));
+            assert_eq!(found, (has_it, range_holds), "seen {seen}, made {made}");
+        }
+    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -109,3 +109,6 @@ fn without_content<B>(response: &mut Response<Body<B>>, status: StatusCode) {
         headers.remove(name);
     }
 }
+
+#[cfg(test)]
+mod tests;
