@@ -301,3 +301,6 @@ impl Engine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -228,3 +228,6 @@ impl Marks {
         self.era.deaf_since.get().copied()
     }
 }
+
+#[cfg(test)]
+mod tests;

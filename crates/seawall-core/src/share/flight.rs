@@ -187,3 +187,6 @@ impl<K, T> Lead<K, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -183,3 +183,6 @@ pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
         })
         .collect()
 }
+
+#[cfg(test)]
+mod tests;
