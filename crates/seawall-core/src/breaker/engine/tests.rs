@@ -42,7 +42,7 @@ async fn a_probe_fails_at_its_deadline_only_if_the_service_had_half_of_the_time(
         (UploadPhase::Ended, 5, State::Open),
         (UploadPhase::Ended, 6, State::HalfOpen),
     ] {
-        let mut engine = half_open(Breaker::builder().probe_deadline(secs(10))).await;
+        let mut engine = half_open(Breaker::builder().probe_timeout(secs(10))).await;
         let Ok(Entry::Probe { id }) = engine.admit(Instant::now()) else { panic!("no probe") };
         advance(secs(since)).await;
         engine.probe_started(id, Some(Upload::new(phase)));
@@ -53,7 +53,7 @@ async fn a_probe_fails_at_its_deadline_only_if_the_service_had_half_of_the_time(
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_with_a_good_head_succeeds_at_its_deadline() {
-    let mut engine = half_open(Breaker::builder().probes(1).probe_deadline(secs(10))).await;
+    let mut engine = half_open(Breaker::builder().probes(1).probe_timeout(secs(10))).await;
     let Ok(Entry::Probe { id }) = engine.admit(Instant::now()) else { panic!("no probe") };
     engine.probe_started(id, None);
     engine.probe_answered(id);

@@ -28,7 +28,9 @@ fn a_get_is_shared_only_if_its_body_is_known_to_be_empty() {
 #[test]
 fn a_whole_url_names_the_resource_that_a_request_for_it_reads() {
     let Route::Read(slot) = route(&request("host: shop.test")) else { panic!("not a read") };
-    assert!(matches!(HttpRules::named("https://SHOP.test/"), Named::Key(key) if key == slot.key));
+    assert!(
+        matches!(HttpRules::default().named("https://SHOP.test/"), Named::Key(key) if key == slot.key)
+    );
 }
 
 #[test]
