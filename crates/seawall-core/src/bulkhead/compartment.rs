@@ -21,6 +21,7 @@ use crate::{
     gate::Line,
     key::Claim,
     protocol::Outcome,
+    stripe::OwnLine,
     sync::{AtomicUsize, Mutex},
     telemetry::Gauge,
     time::{Epoch, after},
@@ -31,7 +32,7 @@ pub(super) struct Compartment {
     limit: AtomicUsize,
     controller: Option<Mutex<Controller>>,
     epoch: Epoch,
-    in_flight: AtomicUsize,
+    in_flight: OwnLine<AtomicUsize>,
     /// Absent from the compartment for all keys, whose calls are counted in their own.
     gauge: Option<Gauge>,
     pub(super) line: Arc<Line>,
@@ -62,7 +63,7 @@ impl Compartment {
             limit: AtomicUsize::new(limit),
             controller: adaptive.map(|range| Mutex::new(Controller::new(range, limit))),
             epoch: Epoch::now(),
-            in_flight: AtomicUsize::new(0),
+            in_flight: OwnLine::default(),
             gauge,
             line: Arc::default(),
             freed: Notify::new(),
@@ -75,7 +76,7 @@ impl Compartment {
 
     pub(super) fn in_flight(&self) -> usize {
         self.reclaim(Instant::now());
-        self.in_flight.load(SeqCst)
+        self.in_flight.0.load(SeqCst)
     }
 
     #[inline]
@@ -138,7 +139,7 @@ impl Compartment {
     /// For a call that has been counted.
     fn seat(self: Arc<Self>) -> Seat {
         let state = self.controller.as_ref().map_or(Use::Held, |controller| Use::Timed {
-            window: controller.lock().admitted(self.in_flight.load(SeqCst)),
+            window: controller.lock().admitted(self.in_flight.0.load(SeqCst)),
             start: self.epoch.nanos_at(Instant::now()),
         });
         Seat { compartment: self, state }
@@ -167,14 +168,14 @@ impl Compartment {
     #[inline]
     fn take_below(&self, limit: usize) -> bool {
         let add = |count| (count < limit).then_some(count + 1);
-        let is_taken = self.in_flight.fetch_update(SeqCst, SeqCst, add).is_ok();
+        let is_taken = self.in_flight.0.fetch_update(SeqCst, SeqCst, add).is_ok();
         self.gauge.iter().filter(|_| is_taken).for_each(Gauge::increment);
         is_taken
     }
 
     #[inline]
     pub(super) fn give_back(&self) {
-        self.in_flight.fetch_sub(1, SeqCst);
+        self.in_flight.0.fetch_sub(1, SeqCst);
         self.gauge.iter().for_each(Gauge::decrement);
         if self.line.len() > 0 {
             self.wake_fronts();
