@@ -12,6 +12,7 @@ use crate::{
     retune::Retune,
     stripe::{Held, Spread},
     sync::Mutex,
+    telemetry::Counter,
 };
 
 /// How many transitions a watcher may fall behind before it misses the oldest.
@@ -113,8 +114,9 @@ impl Gate for Circuits {
     type Pass = Ticket;
 
     #[inline]
-    fn enter_at_once(&self, facts: &Facts) -> Option<Ticket> {
+    fn enter_at_once(&self, facts: &Facts, admitted: &Counter) -> Option<Ticket> {
         let spell = self.shared().passing_spell().filter(|_| facts.key.is_none())?;
+        admitted.increment();
         Some(Ticket::new(self.shared().clone(), Entry::Ordinary { spell }))
     }
 

@@ -23,7 +23,7 @@ use crate::{
     protocol::Outcome,
     stripe::OwnLine,
     sync::{AtomicUsize, Mutex},
-    telemetry::Gauge,
+    telemetry::{Counter, Gauge},
     time::{Epoch, after},
 };
 
@@ -106,9 +106,10 @@ impl Compartment {
 
     /// Takes a seat under a fixed limit, if one is free and nobody waits.
     #[inline]
-    pub(super) fn free_seat(self: &Arc<Self>) -> Option<Seat> {
+    pub(super) fn free_seat(self: &Arc<Self>, admitted: &Counter) -> Option<Seat> {
         (self.controller.is_none() && self.line.len() == 0 && self.take_below(self.limit()))
-            .then(|| Seat { compartment: self.clone(), state: Use::Held })
+            .then(|| admitted.increment())
+            .map(|()| Seat { compartment: self.clone(), state: Use::Held })
     }
 
     /// Takes a seat if one is free and nobody of the same priority or higher waits for it.

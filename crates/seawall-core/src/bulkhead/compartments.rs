@@ -12,7 +12,7 @@ use crate::{
     gate::{Admission, Gate, Place},
     key::{Facts, KeyId, KeyTable},
     retune::Retune,
-    telemetry::{Gauge, IN_FLIGHT},
+    telemetry::{self, Gauge, IN_FLIGHT},
     time::after,
 };
 
@@ -132,9 +132,9 @@ impl Gate for Compartments {
     type Pass = Permit;
 
     #[inline]
-    fn enter_at_once(&self, facts: &Facts) -> Option<Permit> {
+    fn enter_at_once(&self, facts: &Facts, admitted: &telemetry::Counter) -> Option<Permit> {
         (facts.key.is_none() && facts.priority.is_none() && self.total.is_none()).then_some(())?;
-        Some(Permit::new(self.by_key.shared().free_seat()?, None))
+        Some(Permit::new(self.by_key.shared().free_seat(admitted)?, None))
     }
 
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Permit> {

@@ -18,6 +18,7 @@ use crate::{
     limit::QuotaUsage,
     protocol::{Call, Pattern, Upload},
     retune::Retune,
+    telemetry::Counter,
 };
 
 /// Decides which calls go through.
@@ -30,7 +31,9 @@ pub trait Gate {
 
     /// Admits a call in the usual case, by a path short enough to inline. `None` changes
     /// nothing, and leaves the decision to [`enter`](Self::enter).
-    fn enter_at_once(&self, _facts: &Facts) -> Option<Self::Pass> {
+    ///
+    /// It counts the call before it makes the pass, which so can be made in its final place.
+    fn enter_at_once(&self, _facts: &Facts, _admitted: &Counter) -> Option<Self::Pass> {
         None
     }
 

@@ -68,8 +68,7 @@ where
                 Access::Denied => return GatedFuture::refused(take(&mut call), door.deny()),
                 _ => break 'decision None,
             }
-            if let Some(pass) = door.gate.enter_at_once(&facts) {
-                door.tally.admitted.increment();
+            if let Some(pass) = door.gate.enter_at_once(&facts, &door.tally.admitted) {
                 break 'decision Some(pass);
             }
             match door.enter(facts) {

@@ -232,13 +232,13 @@ impl Gate for Buckets {
     type Pass = Token;
 
     #[inline]
-    fn enter_at_once(&self, facts: &Facts) -> Option<Token> {
+    fn enter_at_once(&self, facts: &Facts, admitted: &telemetry::Counter) -> Option<Token> {
         let cost = NonZeroU32::new(facts.cost)?;
         (self.settings.store.is_none() && !self.settings.report_quota).then_some(())?;
         let is_taken = self.rules.read(|Rules { quota, queue, .. }| {
             queue.is_none() && quota.can_afford(cost) && self.meters.take(facts.key, quota, cost)
         });
-        is_taken.then_some(Token(None))
+        is_taken.then(|| admitted.increment()).map(|()| Token(None))
     }
 
     fn enter(this: &Arc<Self>, facts: &Facts) -> Admission<Token> {
