@@ -206,3 +206,20 @@ async fn a_lowered_quota_gives_no_free_refill_to_a_key_that_is_idle_in_redis() {
     };
     tokio::join!(check("token_bucket"), check("sliding_window"));
 }
+
+#[tokio::test]
+async fn an_answer_from_redis_in_the_old_quota_does_not_hold_back_a_raised_one() {
+    let redis = RedisServer::start().await;
+    let settings = |rate| {
+        let url = redis.url();
+        config(&format!(
+            "redis = {{ url = '{url}', command_timeout = '5s' }}\nclient_limit.rate = '{rate}'"
+        ))
+    };
+    let live = settings("2/h").build_plain::<Job>("").await.unwrap();
+    let mut service = live.stack().layer(Origin::new());
+    let straddling = service.call(Job::OK);
+    live.apply(&settings("100/s")).unwrap();
+    straddling.await.unwrap();
+    assert!(live.stack().client_limit().unwrap().remaining() >= 99);
+}

@@ -216,7 +216,7 @@ impl Rules {
 
 impl Retune for Buckets {
     fn retune(&self, model: &Self) {
-        let rules = model.rules.get();
+        let (_changing, rules) = (self.conversion.changing.write(), model.rules.get());
         let old = self.rules.replace(rules);
         if old.quota != rules.quota {
             let in_debt = self.meters.convert(&old.quota, &rules.quota);

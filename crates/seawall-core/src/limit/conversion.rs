@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::{runtime::Handle, task::JoinSet};
 
 use crate::{
@@ -18,6 +18,8 @@ const LANES: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Conversion {
+    /// Keeps a store's answer in the old quota out of buckets that are going over to the new.
+    pub(super) changing: RwLock<()>,
     runtime: OnceLock<Handle>,
     lanes: Mutex<JoinSet<()>>,
 }

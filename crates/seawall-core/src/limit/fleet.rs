@@ -63,11 +63,10 @@ impl Buckets {
                 return this.decide_without_store(demand, rules).await;
             };
             let Charged { wait, debt } = charged;
-            this.meters.learn(&demand, charged, wait <= max_wait, now);
-            let latest = this.rules.get();
-            if demand.quota == rules.quota && latest.quota != rules.quota {
+            if let Some(latest) = this.learn(demand, &rules, charged, wait <= max_wait, now) {
                 // This charge may have landed after the conversion, and undone it.
-                let _ = store.charge(&this.settings.name, key, latest.free_charge()).await;
+                let name = this.settings.name.clone();
+                tokio::spawn(async move { store.charge(&name, key, latest.free_charge()).await });
             }
             if wait > max_wait {
                 return this.refuse(&demand, wait);
@@ -79,6 +78,27 @@ impl Buckets {
             let standing = || Meter::bucket(demand.quota, nanos(debt)).standing(nanos(wait));
             Ok(Token(this.usage(&demand.quota, standing)))
         }))
+    }
+
+    /// Mirrors what the store said. Gives the latest rules if the call's quota has been replaced.
+    fn learn(
+        &self,
+        demand: Demand,
+        rules: &Rules,
+        charged: Charged,
+        admitted: bool,
+        sent: Instant,
+    ) -> Option<Rules> {
+        let (_unchanging, latest) = (self.conversion.changing.read(), self.rules.get());
+        if demand.quota != rules.quota || latest.quota == rules.quota {
+            self.meters.learn(&demand, charged, admitted, sent);
+            return None;
+        }
+        let quota = latest.quota;
+        let debt = quota.convert(nanos(charged.debt), &rules.quota).min(quota.whole_debt());
+        let converted = Charged { wait: Duration::ZERO, debt: Duration::from_nanos(debt) };
+        self.meters.learn(&Demand { quota, ..demand }, converted, admitted, sent);
+        Some(latest)
     }
 
     async fn decide_without_store(
