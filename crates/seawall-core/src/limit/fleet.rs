@@ -95,7 +95,7 @@ impl Buckets {
             return None;
         }
         let quota = latest.quota;
-        let debt = quota.convert(nanos(charged.debt), &rules.quota).min(quota.whole_debt());
+        let debt = quota.take_over(nanos(charged.debt), &rules.quota);
         let converted = Charged { wait: Duration::ZERO, debt: Duration::from_nanos(debt) };
         self.meters.learn(&Demand { quota, ..demand }, converted, admitted, sent);
         Some(latest)

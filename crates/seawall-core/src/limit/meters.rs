@@ -115,9 +115,7 @@ impl Meters {
     /// that this concerned.
     pub(super) fn convert(&self, from: &Quota, to: &Quota) -> Vec<Option<KeyId>> {
         let now = self.epoch.nanos_at(Instant::now());
-        let convert = |full_at: u64| {
-            Some(now + to.convert(full_at.checked_sub(now)?, from).min(to.whole_debt()))
-        };
+        let convert = |full_at: u64| Some(now + to.take_over(full_at.checked_sub(now)?, from));
         match &self.table {
             Table::Buckets(table) => {
                 table.keys_where(|bucket| bucket.fetch_update(Relaxed, Relaxed, convert).is_ok())

@@ -105,6 +105,12 @@ impl Quota {
         converted.min((2 * nanos(FOREVER)).into()) as u64
     }
 
+    /// As [`convert`](Self::convert), from a quota that this one replaces for good, so the debt is
+    /// no more than its bucket holds.
+    pub(super) fn take_over(&self, debt: u64, from: &Self) -> u64 {
+        self.convert(debt, from).min(self.whole_debt())
+    }
+
     /// The debt of an empty bucket.
     pub(super) fn whole_debt(&self) -> u64 {
         nanos(self.time_for(self.burst_for(NonZeroU32::MIN).into()))
