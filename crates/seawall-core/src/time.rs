@@ -55,10 +55,6 @@ impl Epoch {
         Self(Instant::now())
     }
 
-    pub(crate) fn instant_at(self, nanos: u64) -> Instant {
-        self.0 + Duration::from_nanos(nanos)
-    }
-
     #[inline]
     pub(crate) fn nanos_at(self, instant: Instant) -> u64 {
         nanos(instant.saturating_duration_since(self.0))

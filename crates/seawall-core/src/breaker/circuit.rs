@@ -40,7 +40,7 @@ pub(super) struct Circuit {
     engine: Mutex<Engine>,
     /// The engine's spell and the flags above, written whenever its lock is let go.
     summary: AtomicU64,
-    pub(super) epoch: Epoch,
+    epoch: Epoch,
     /// When the latest call started, to within `grain`, so that it is seldom written.
     latest_start: AtomicU64,
     /// One more than `latest_start` as it stood at the latest success, which so needs no clock.
@@ -146,8 +146,8 @@ impl Circuit {
 
     /// True for the first call of each grain of time.
     #[inline]
-    pub(super) fn note_start(&self, now: u64) -> bool {
-        let latest = self.latest_start.load(Relaxed);
+    pub(super) fn note_start(&self, now: Instant) -> bool {
+        let (now, latest) = (self.epoch.nanos_at(now), self.latest_start.load(Relaxed));
         let is_first = now > latest + self.grain || latest == 0;
         if is_first {
             self.latest_start.store(now.max(1), Relaxed);
@@ -168,8 +168,8 @@ impl Circuit {
     }
 
     /// Whether a call has waited longer than it is known to take, with no success since its start.
-    pub(super) fn looks_hung(&self, start: u64, waited: Duration) -> bool {
-        let just_before = start.saturating_sub(self.grain);
+    pub(super) fn looks_hung(&self, start: Instant, waited: Duration) -> bool {
+        let just_before = self.epoch.nanos_at(start).saturating_sub(self.grain);
         nanos(waited) > self.slowest_success.load(Relaxed)
             && self.latest_success.load(Relaxed) <= just_before
             && waited >= self.engine.lock().settings.slow_call

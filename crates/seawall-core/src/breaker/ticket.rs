@@ -21,18 +21,14 @@ pub struct Ticket {
     entry: Entry,
     stage: Stage,
     upload: Option<Upload>,
+    /// Whether this is one of the few calls from which the circuit learns how long successes take.
+    is_timed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    /// It stays timed if it was while it waited for readiness.
-    Admitted {
-        is_timed: bool,
-    },
-    /// At this time on the circuit's clock.
-    Started(u64),
-    /// The same, for one of the few calls from which the circuit learns how long successes take.
-    Timed(u64),
+    Admitted,
+    Started(Instant),
     /// A good head has come.
     Streaming {
         slow: bool,
@@ -43,7 +39,7 @@ enum Stage {
 impl Ticket {
     #[inline]
     pub(super) fn new(circuit: Held<Circuit>, entry: Entry) -> Self {
-        Self { circuit, entry, stage: Stage::Admitted { is_timed: false }, upload: None }
+        Self { circuit, entry, stage: Stage::Admitted, upload: None, is_timed: false }
     }
 
     /// Tells the breaker how the call went.
@@ -54,7 +50,7 @@ impl Ticket {
     /// Notes that the service is not ready, so that giving up on it counts as on a hung call.
     /// False if the circuit has changed since it gave this ticket.
     pub(super) fn wait_for_readiness(&mut self) -> bool {
-        if matches!(self.stage, Stage::Admitted { .. }) {
+        if matches!(self.stage, Stage::Admitted) {
             self.start(|| None);
         }
         self.circuit.update(|engine| engine.honours(self.entry, Instant::now()))
@@ -63,24 +59,17 @@ impl Ticket {
     /// The service is ready, and it is the caller's turn.
     #[inline]
     pub(super) fn wait_for_call(&mut self) {
-        self.stage = Stage::Admitted { is_timed: self.is_timed() };
-    }
-
-    #[inline]
-    fn is_timed(&self) -> bool {
-        matches!(self.stage, Stage::Admitted { is_timed: true } | Stage::Timed(_))
+        self.stage = Stage::Admitted;
     }
 
     #[cold]
     fn abandon(&mut self) {
-        let panicked =
-            matches!(self.stage, Stage::Started(_) | Stage::Timed(_)) && std::thread::panicking();
+        let panicked = matches!(self.stage, Stage::Started(_)) && std::thread::panicking();
         self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
     }
 
     /// How long the service has kept the caller waiting. Time spent uploading is not its.
-    fn waited(&self, start: u64) -> Duration {
-        let start = self.circuit.epoch.instant_at(start);
+    fn waited(&self, start: Instant) -> Duration {
         match self.upload.as_ref().map(Upload::progress) {
             Some((UploadPhase::AwaitingCaller, _)) => Duration::ZERO,
             Some((_, progress)) => progress.max(start).elapsed(),
@@ -90,14 +79,14 @@ impl Ticket {
 
     #[inline]
     fn note_success(&self) {
-        let start = if let Stage::Timed(start) = self.stage { Some(start) } else { None };
-        self.circuit.note_success(start.map(|start| self.waited(start)));
+        let start = if let Stage::Started(start) = self.stage { Some(start) } else { None };
+        self.circuit.note_success(start.filter(|_| self.is_timed).map(|start| self.waited(start)));
     }
 
     #[inline]
     fn counts_as_slow(&self) -> bool {
         match self.stage {
-            Stage::Started(start) | Stage::Timed(start) => {
+            Stage::Started(start) => {
                 self.circuit.slow_from.get().is_some_and(|slow| self.waited(start) >= slow)
             }
             Stage::Streaming { slow } => slow,
@@ -114,7 +103,7 @@ impl Ticket {
             _ if caller_broke_off() => return None,
             (Outcome::Failure, _) => true,
             // Another library's timeout looks just like an impatient caller, except that nothing succeeds.
-            (Outcome::Abandoned, Stage::Started(start) | Stage::Timed(start))
+            (Outcome::Abandoned, Stage::Started(start))
                 if self.circuit.looks_hung(start, self.waited(start))
                     || Deadline::was_missed_after(self.waited(start)) =>
             {
@@ -135,9 +124,9 @@ impl Ticket {
 impl Pass for Ticket {
     #[inline]
     fn start(&mut self, upload: impl FnOnce() -> Option<Upload>) {
-        let now = self.circuit.epoch.nanos_at(arrival());
-        let is_timed = self.circuit.note_start(now) || self.is_timed();
-        self.stage = if is_timed { Stage::Timed(now) } else { Stage::Started(now) };
+        let now = arrival();
+        self.is_timed |= self.circuit.note_start(now);
+        self.stage = Stage::Started(now);
         self.upload = upload();
         if let Entry::Probe { id } = self.entry {
             self.circuit.update(|engine| engine.probe_started(id, self.upload.clone()));
