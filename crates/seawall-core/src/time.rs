@@ -59,4 +59,8 @@ impl Epoch {
     pub(crate) fn nanos_at(self, instant: Instant) -> u64 {
         nanos(instant.saturating_duration_since(self.0))
     }
+
+    pub(crate) fn instant_at(self, nanos: u64) -> Instant {
+        self.0 + Duration::from_nanos(nanos)
+    }
 }

@@ -1,7 +1,6 @@
 //! One count of calls in flight.
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
@@ -15,6 +14,7 @@ use super::{
     Priority, Release,
     adaptive::{Controller, Range},
     builder::Settings,
+    parking::Parking,
     seat::{Seat, Use},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     stripe::OwnLine,
     sync::{AtomicUsize, Mutex},
     telemetry::{Counter, Gauge},
-    time::{Epoch, after},
+    time::{Epoch, nanos},
 };
 
 #[derive(Debug)]
@@ -40,16 +40,7 @@ pub(super) struct Compartment {
     freed_for_high: Notify,
     pub(super) release: Release,
     pub(super) reader_idle: Duration,
-    parked: Mutex<Parked>,
-}
-
-/// The seats whose bodies are between reads. A body that is never polled cannot run a timer, so
-/// whoever needs such a seat takes it once its time is up.
-#[derive(Debug, Default)]
-struct Parked {
-    /// When each seat is forfeit. Numbers and times rise together.
-    until: BTreeMap<u64, Instant>,
-    next_number: u64,
+    pub(super) parking: Parking,
 }
 
 impl Compartment {
@@ -70,12 +61,12 @@ impl Compartment {
             freed_for_high: Notify::new(),
             release: settings.release,
             reader_idle: settings.reader_idle,
-            parked: Mutex::default(),
+            parking: Parking::default(),
         })
     }
 
     pub(super) fn in_flight(&self) -> usize {
-        self.reclaim(Instant::now());
+        self.reclaim();
         self.in_flight.0.load(SeqCst)
     }
 
@@ -129,10 +120,8 @@ impl Compartment {
         let freed =
             if priority == Some(Priority::High) { &self.freed_for_high } else { &self.freed };
         while !self.take(priority) {
-            let now = Instant::now();
-            let next_forfeit = self.parked.lock().until.values().next().copied();
-            let look_again = next_forfeit.unwrap_or_else(|| after(now, self.reader_idle));
-            let _ = timeout_at(look_again, freed.notified()).await;
+            let look_again = self.parking.next_forfeit().unwrap_or_else(|| self.forfeit_time());
+            let _ = timeout_at(self.epoch.instant_at(look_again), freed.notified()).await;
         }
         self.seat()
     }
@@ -161,7 +150,7 @@ impl Compartment {
     pub(super) fn take(&self, priority: Option<Priority>) -> bool {
         let limit = priority.map_or(self.limit(), |priority| priority.share_of(self.limit()));
         self.take_below(limit) || {
-            self.reclaim(Instant::now());
+            self.reclaim();
             self.take_below(limit)
         }
     }
@@ -191,26 +180,16 @@ impl Compartment {
         }
     }
 
-    pub(super) fn park(&self) -> u64 {
-        let mut parked = self.parked.lock();
-        let number = parked.next_number;
-        parked.next_number += 1;
-        parked.until.insert(number, after(Instant::now(), self.reader_idle));
-        number
-    }
-
-    /// False if the seat was forfeit.
-    pub(super) fn unpark(&self, number: u64) -> bool {
-        self.parked.lock().until.remove(&number).is_some()
+    /// When a seat that is parked now is forfeit.
+    #[inline]
+    pub(super) fn forfeit_time(&self) -> u64 {
+        self.epoch.nanos_at(Instant::now()) + nanos(self.reader_idle)
     }
 
     #[cold]
-    fn reclaim(&self, now: Instant) {
-        let mut parked = self.parked.lock();
-        while let Some(oldest) = parked.until.first_entry()
-            && *oldest.get() <= now
-        {
-            oldest.remove();
+    fn reclaim(&self) {
+        let now = self.epoch.nanos_at(Instant::now());
+        while self.parking.forfeit_one(now) {
             self.give_back();
         }
     }

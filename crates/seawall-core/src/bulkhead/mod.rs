@@ -5,6 +5,7 @@ mod builder;
 mod compartment;
 mod compartments;
 mod handle;
+mod parking;
 mod permit;
 mod seat;
 #[cfg(test)]

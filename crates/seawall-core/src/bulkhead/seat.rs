@@ -18,9 +18,9 @@ pub(super) enum Use {
         window: u32,
         start: u64,
     },
-    /// The body is between reads.
+    /// The body is between reads. `until` is on the compartment's clock.
     Parked {
-        number: u64,
+        until: u64,
     },
 }
 
@@ -36,7 +36,9 @@ impl Seat {
 
     /// Starts the time in which the caller must read on.
     pub(super) fn park(&mut self) {
-        self.state = Use::Parked { number: self.compartment.park() };
+        let until = self.compartment.forfeit_time();
+        self.compartment.parking.park(until);
+        self.state = Use::Parked { until };
     }
 
     /// The caller reads on. False if the seat was forfeit and no other is free.
@@ -51,8 +53,8 @@ impl Seat {
     /// Whether the seat is still this call's.
     #[inline]
     fn leave_parking(&self) -> bool {
-        let Use::Parked { number } = self.state else { return true };
-        self.compartment.unpark(number)
+        let Use::Parked { until } = self.state else { return true };
+        self.compartment.parking.leave(until)
     }
 }
 

@@ -108,6 +108,24 @@ fn an_idle_readers_permit_goes_to_the_reader_or_to_a_newcomer_but_not_both() {
 }
 
 #[test]
+fn readers_that_pause_at_the_same_moment_all_keep_their_permits() {
+    explore(|_| {
+        let bulkhead = Bulkhead::max_concurrent(3).build().unwrap().handle();
+        let read = || {
+            let mut reader = bulkhead.try_acquire().unwrap();
+            reader.body_follows(Outcome::Success);
+            reader.before_read().unwrap();
+            reader.body_follows(Outcome::Success);
+            reader
+        };
+        let readers = together([&read; 3]);
+        assert_eq!(bulkhead.in_flight(), 3);
+        drop(readers);
+        assert_eq!(bulkhead.in_flight(), 0);
+    });
+}
+
+#[test]
 fn a_bucket_gives_each_token_once() {
     explore(|_| {
         let limit = RateLimit::per_hour(2).max_keys(8).build().unwrap();
