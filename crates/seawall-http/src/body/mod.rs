@@ -71,9 +71,8 @@ impl<B> Body<B> {
         if http_body::Body::is_end_stream(self) || guard.body_follows(head) == Watch::Done {
             return guard.settle(head);
         }
-        let watchers =
-            self.watchers.get_or_insert_with(|| Watchers::new(call, head, status_follows));
-        watchers.add(Box::new(guard), call);
+        let inner = self.watchers.take();
+        self.watchers = Some(Watchers::around(inner, guard, call, head, status_follows));
     }
 }
 

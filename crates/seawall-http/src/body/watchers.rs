@@ -16,12 +16,16 @@ use tower::BoxError;
 use super::Polled;
 use crate::{HttpCall, Signal};
 
-pub(super) struct Watchers {
-    guards: Vec<Box<dyn Guard>>,
+/// One layer's guard, and those of the layers inside it. The outermost judges for all, as it
+/// knows best when the caller's deadline is.
+pub(super) struct Watchers<G: Guard + ?Sized = dyn Guard> {
+    inner: Option<Box<Watchers>>,
     call: HttpCall,
     head: Outcome,
     /// A gRPC status is still to come in the trailers.
     status_follows: bool,
+    is_settled: bool,
+    guard: G,
 }
 
 pub(super) enum Progress {
@@ -30,14 +34,25 @@ pub(super) enum Progress {
 }
 
 impl Watchers {
-    pub(super) fn new(call: &HttpCall, head: Outcome, status_follows: bool) -> Box<Self> {
-        Box::new(Self { guards: Vec::new(), call: call.clone(), head, status_follows })
-    }
-
-    /// The outermost layer comes last, and knows best when the caller's deadline is.
-    pub(super) fn add(&mut self, guard: Box<dyn Guard>, call: &HttpCall) {
-        self.guards.push(guard);
-        self.call.clone_from(call);
+    #[inline]
+    pub(super) fn around(
+        inner: Option<Box<Self>>,
+        guard: impl Guard,
+        call: &HttpCall,
+        head: Outcome,
+        status_follows: bool,
+    ) -> Box<Self> {
+        let (head, status_follows) = inner
+            .as_ref()
+            .map_or((head, status_follows), |first| (first.head, first.status_follows));
+        Box::new(Watchers {
+            inner,
+            call: call.clone(),
+            head,
+            status_follows,
+            is_settled: false,
+            guard,
+        })
     }
 
     pub(super) fn is_grpc(&self) -> bool {
@@ -45,7 +60,8 @@ impl Watchers {
     }
 
     pub(super) fn before_read(&mut self) -> Result<(), Rejection> {
-        self.guards.iter_mut().try_for_each(|guard| guard.before_read())
+        self.inner.as_mut().map_or(Ok(()), |inner| inner.before_read())?;
+        self.guard.before_read()
     }
 
     /// A server does not poll a body again once it says that it has ended, hence `at_end`.
@@ -55,14 +71,10 @@ impl Watchers {
         at_end: bool,
         cx: &mut Context<'_>,
     ) -> Result<Progress, Rejection> {
-        let mut ongoing = |read| {
-            self.guards.iter_mut().try_for_each(|guard| guard.after_read(read, cx))?;
-            Ok(Progress::Ongoing)
-        };
         let outcome = match polled {
-            Poll::Pending => return ongoing(Read::Pending),
+            Poll::Pending => return self.go_on(Read::Pending, cx),
             Poll::Ready(Some(Ok(frame))) if frame.is_data() && !at_end => {
-                return ongoing(Read::Data);
+                return self.go_on(Read::Data, cx);
             }
             Poll::Ready(Some(Ok(frame))) => self.judge_end(frame.trailers_ref()),
             Poll::Ready(None) => self.judge_end(None),
@@ -72,10 +84,11 @@ impl Watchers {
         Ok(Progress::Ended)
     }
 
-    pub(super) fn settle(&mut self, outcome: Outcome) {
-        for mut guard in self.guards.drain(..) {
-            guard.settle(outcome);
+    fn go_on(&mut self, read: Read, cx: &mut Context<'_>) -> Result<Progress, Rejection> {
+        if let Some(inner) = &mut self.inner {
+            inner.go_on(read, cx)?;
         }
+        self.guard.after_read(read, cx).map(|()| Progress::Ongoing)
     }
 
     fn judge_end(&self, trailers: Option<&HeaderMap>) -> Outcome {
@@ -92,9 +105,21 @@ impl Watchers {
     }
 }
 
-impl Drop for Watchers {
+impl<G: Guard + ?Sized> Watchers<G> {
+    pub(super) fn settle(&mut self, outcome: Outcome) {
+        self.is_settled = true;
+        if let Some(mut inner) = self.inner.take() {
+            inner.settle(outcome);
+        }
+        self.guard.settle(outcome);
+    }
+}
+
+impl<G: Guard + ?Sized> Drop for Watchers<G> {
     /// An unread HTTP body is no fault: that of a HEAD is never read. An unread gRPC status is unknown.
     fn drop(&mut self) {
-        self.settle(if self.status_follows { Outcome::Abandoned } else { self.head });
+        if !self.is_settled {
+            self.settle(if self.status_follows { Outcome::Abandoned } else { self.head });
+        }
     }
 }
