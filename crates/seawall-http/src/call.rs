@@ -1,6 +1,6 @@
 //! One HTTP or gRPC call.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -52,16 +52,16 @@ pub struct HttpCall {
 }
 
 impl HttpCall {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new<B>(protocol: Http, request: &Request<B>) -> Self {
         let is_grpc = grpc::is_call(request);
         let (method, lists) = (request.method(), protocol.custom().filter(|_| is_grpc));
-        let path = request.uri().path();
+        let is_in = |list: &HashSet<String>| list.contains(request.uri().path());
         let is_read_only =
-            method.is_safe() || lists.is_some_and(|lists| lists.read_only_methods.contains(path));
+            method.is_safe() || lists.is_some_and(|lists| is_in(&lists.read_only_methods));
         let is_idempotent = is_read_only
             || method.is_idempotent()
-            || lists.is_some_and(|lists| lists.idempotent_methods.contains(path));
+            || lists.is_some_and(|lists| is_in(&lists.idempotent_methods));
         let deadline = grpc::timeout(request.headers()).map(|time| after(Instant::now(), time));
         Self { protocol, is_grpc, is_read_only, is_idempotent, deadline }
     }

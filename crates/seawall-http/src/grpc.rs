@@ -65,8 +65,13 @@ pub(crate) fn blames_request(headers: &HeaderMap) -> bool {
 }
 
 /// The caller's `grpc-timeout`. A malformed one is ignored, as tonic ignores it.
-#[inline]
+#[inline(always)]
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    // Every layer asks, and going through the names costs less than hashing this one.
+    headers.keys().any(|name| *name == TIMEOUT).then(|| read_timeout(headers)).flatten()
+}
+
+fn read_timeout(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get(&TIMEOUT)?.as_bytes().trim_ascii().split_last()?;
     if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
         return None;

@@ -133,7 +133,7 @@ impl<K: Reader> BulkheadBuilder<K> {
     where
         K: Reads<T>,
     {
-        self.reading(|reader| reader.priority = Some(Arc::new(priority)))
+        self.reading(|reader| reader.closures().priority = Some(Arc::new(priority)))
     }
 
     /// When a permit is given back.

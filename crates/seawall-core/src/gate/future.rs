@@ -18,7 +18,7 @@ use crate::{
 pub struct GatedFuture<S: Service<Req>, Req, T, C> {
     #[pin]
     dispatch: Option<Dispatch<S, Req>>,
-    /// Absent where a stack has no gate.
+    /// Absent if there is nothing to do when the call ends.
     call: Option<C>,
     pass: Option<T>,
     holdup: Option<Holdup<T>>,

@@ -46,6 +46,11 @@ pub trait Pass: Sized {
     /// The call starts. A pass that cares about the request body asks for it here.
     fn start(&mut self, _upload: impl FnOnce() -> Option<Upload>) {}
 
+    /// Whether it has nothing to do when the call ends, so that the call need not be remembered.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     /// The inner service has answered. What is left of the pass is then dropped.
     fn finish<Res, Err>(
         this: &mut Option<Self>,
@@ -55,6 +60,10 @@ pub trait Pass: Sized {
 }
 
 impl Pass for () {
+    fn is_spent(&self) -> bool {
+        true
+    }
+
     fn finish<Res, Err>(
         _: &mut Option<Self>,
         _call: &impl Call<Res, Err>,

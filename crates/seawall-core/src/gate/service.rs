@@ -7,7 +7,7 @@ use tower::Service;
 
 use super::{Admission, Door, Gate, GatedFuture, Pass};
 use crate::{
-    dispatch::{Dispatch, opaque_debug, take},
+    dispatch::{Dispatch, opaque_debug},
     key::{Access, Facts, ReadRequest},
     protocol::{Call, Protocol},
 };
@@ -31,6 +31,7 @@ impl<S, G, K, P> Gated<S, G, K, P> {
 }
 
 impl<S: Clone, G, K, P: Clone> Clone for Gated<S, G, K, P> {
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self::new(self.inner.clone(), self.door.clone(), self.protocol.clone())
     }
@@ -55,17 +56,16 @@ where
     /// Admitted and exempt calls leave by one way, so that the inner future is built in its place.
     #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let mut call = None;
         let mut pass = 'decision: {
             let Some(door) = &self.door else { break 'decision None };
             let mut facts = Facts::USUAL;
             if !door.reader.is_blank() {
                 (request, facts) = door.reader.read(request);
             }
-            let begun = call.insert(self.protocol.begin(&request));
+            let begin = || self.protocol.begin(&request);
             match facts.access {
-                Access::Limited if !G::READS_ONLY || begun.is_read_only() => {}
-                Access::Denied => return GatedFuture::refused(take(&mut call), door.deny()),
+                Access::Limited if !G::READS_ONLY || begin().is_read_only() => {}
+                Access::Denied => return GatedFuture::refused(begin(), door.deny()),
                 _ => break 'decision None,
             }
             if let Some(pass) = door.gate.enter_at_once(&facts, &door.tally.admitted) {
@@ -74,15 +74,15 @@ where
             match door.enter(facts) {
                 Admission::Now(pass) => Some(pass),
                 Admission::Later(decision) => {
-                    let dispatch = Dispatch::later(self.inner.clone(), request);
-                    return GatedFuture::queued(take(&mut call), decision, dispatch);
+                    let (call, inner) = (begin(), self.inner.clone());
+                    return GatedFuture::queued(call, decision, Dispatch::later(inner, request));
                 }
-                Admission::Refused(refusal) => {
-                    return GatedFuture::refused(take(&mut call), refusal);
-                }
+                Admission::Refused(refusal) => return GatedFuture::refused(begin(), refusal),
             }
         };
-        if let Some(pass) = &mut pass {
+        let mut call = None;
+        if let Some(pass) = pass.as_mut().filter(|pass| !pass.is_spent()) {
+            call = Some(self.protocol.begin(&request));
             pass.start(|| self.protocol.watch_upload(&mut request));
         }
         GatedFuture::passing(call, pass, Dispatch::now(&mut self.inner, request))

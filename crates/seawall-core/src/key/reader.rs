@@ -15,9 +15,14 @@ use crate::{bulkhead::Priority, config::BadSetting, limit::Plan, protocol::Inspe
 pub struct Global;
 
 /// Marks a layer that reads requests of type `T`: for a key, a cost, a timeout or the like.
-pub struct PerRequest<T> {
-    pub(crate) key: Option<Arc<WriteKey<T>>>,
-    pub(crate) access: Option<Closure<T, Access>>,
+pub struct PerRequest<T>(
+    /// Absent until one is set, and one pointer otherwise: axum clones a service for every call.
+    Option<Arc<Closures<T>>>,
+);
+
+pub(crate) struct Closures<T> {
+    key: Option<Arc<WriteKey<T>>>,
+    access: Option<Closure<T, Access>>,
     pub(crate) cost: Option<Closure<T, u32>>,
     pub(crate) timeout: Option<Closure<T, Option<Duration>>>,
     pub(crate) plan: Option<Closure<T, Option<Plan>>>,
@@ -38,21 +43,27 @@ impl<T> PerRequest<T> {
         &mut self,
         write: impl Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
     ) {
-        self.key = Some(Arc::new(write));
+        self.closures().key = Some(Arc::new(write));
     }
 
     /// Sets the closure that exempts or denies a request outright.
     #[doc(hidden)]
     pub fn set_access(&mut self, access: impl Fn(&T) -> Access + Send + Sync + 'static) {
-        self.access = Some(Arc::new(access));
+        self.closures().access = Some(Arc::new(access));
     }
 
     /// Makes the layer fail to build.
     #[doc(hidden)]
     pub fn set_fault(&mut self, fault: BadSetting) {
-        self.fault.get_or_insert(fault);
+        self.closures().fault.get_or_insert(fault);
     }
 
+    pub(crate) fn closures(&mut self) -> &mut Closures<T> {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+}
+
+impl<T> Closures<T> {
     fn facts(&self, head: &T) -> Facts {
         let (key, digest) = match &self.key {
             Some(write) if self.digests => {
@@ -80,6 +91,19 @@ impl<T> PerRequest<T> {
 
 impl<T> Default for PerRequest<T> {
     fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Clone for PerRequest<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Default for Closures<T> {
+    fn default() -> Self {
         Self {
             key: None,
             access: None,
@@ -93,7 +117,7 @@ impl<T> Default for PerRequest<T> {
     }
 }
 
-impl<T> Clone for PerRequest<T> {
+impl<T> Clone for Closures<T> {
     fn clone(&self) -> Self {
         Self {
             key: self.key.clone(),
@@ -169,15 +193,15 @@ impl Reader for Global {}
 
 impl<T> Reader for PerRequest<T> {
     fn fault(&self) -> Option<&BadSetting> {
-        self.fault.as_ref()
+        self.0.as_ref()?.fault.as_ref()
     }
 
     fn has_key(&self) -> bool {
-        self.key.is_some()
+        self.0.as_ref().is_some_and(|closures| closures.key.is_some())
     }
 
     fn read_digests(&mut self) {
-        self.digests = true;
+        self.closures().digests = true;
     }
 }
 
@@ -227,23 +251,13 @@ impl<Req, P> ReadRequest<Req, P> for Global {
 impl<Req, T, P: Inspect<Req, Head = T>> ReadRequest<Req, P> for PerRequest<T> {
     #[inline]
     fn is_blank(&self) -> bool {
-        matches!(
-            self,
-            Self {
-                key: None,
-                access: None,
-                cost: None,
-                timeout: None,
-                plan: None,
-                priority: None,
-                ..
-            }
-        )
+        self.0.is_none()
     }
 
     #[inline]
     fn read(&self, request: Req) -> (Req, Facts) {
-        P::inspect(request, |head| self.facts(head))
+        let Some(closures) = &self.0 else { return (request, Facts::USUAL) };
+        P::inspect(request, |head| closures.facts(head))
     }
 }
 

@@ -167,7 +167,7 @@ impl<K: Reader> RateLimitBuilder<K> {
         K: Reads<T>,
     {
         self.settings.has_plans = true;
-        self.reading(|reader| reader.plan = Some(Arc::new(plan)))
+        self.reading(|reader| reader.closures().plan = Some(Arc::new(plan)))
     }
 
     /// Lets every call through at once, and only counts and logs those that it would refuse. A
@@ -198,7 +198,7 @@ impl<K: Reader> RateLimitBuilder<K> {
     where
         K: Reads<T>,
     {
-        self.reading(|reader| reader.cost = Some(Arc::new(cost)))
+        self.reading(|reader| reader.closures().cost = Some(Arc::new(cost)))
     }
 
     /// Adds `RateLimit` and `RateLimit-Policy` to HTTP responses.

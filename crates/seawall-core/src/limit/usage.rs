@@ -24,6 +24,11 @@ pub struct Token(pub(super) Option<Box<QuotaUsage>>);
 
 impl Pass for Token {
     #[inline]
+    fn is_spent(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline]
     fn finish<Res, Err>(
         this: &mut Option<Self>,
         call: &impl Call<Res, Err>,

@@ -102,7 +102,7 @@ impl<K: Reader> TimeoutBuilder<K> {
         K: Reads<T>,
     {
         let mut reader = self.reader.per_request();
-        reader.timeout = Some(Arc::new(time));
+        reader.closures().timeout = Some(Arc::new(time));
         TimeoutBuilder { settings: self.settings, reader }
     }
 

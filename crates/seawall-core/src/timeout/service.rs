@@ -30,7 +30,7 @@ pub struct TimeoutService<S, K, P> {
     inner: S,
     layer: Timeout<K>,
     protocol: P,
-    unready: Option<Unready>,
+    unready: Option<Box<Unready>>,
 }
 
 /// The wait for the inner service's readiness, which counts against the call that follows.
@@ -58,10 +58,8 @@ impl<S, K, P> TimeoutService<S, K, P> {
     fn poll_out_of_time(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let since = self.unready.as_ref().map_or_else(Instant::now, |unready| unready.since);
         let deadline = self.readiness_deadline(since);
-        let unready = self.unready.get_or_insert_with(|| Unready {
-            since,
-            alarm: Box::pin(None),
-            missed: None,
+        let unready = self.unready.get_or_insert_with(|| {
+            Box::new(Unready { since, alarm: Box::pin(None), missed: None })
         });
         let Some(deadline) = deadline else { return Poll::Pending };
         poll_alarm(unready.alarm.as_mut(), deadline.instant(), cx)
@@ -74,7 +72,7 @@ impl<S, K, P> TimeoutService<S, K, P> {
         let stale = |unready: &Unready| {
             self.readiness_deadline(unready.since).is_some_and(|at| at.remaining().is_zero())
         };
-        if self.unready.as_ref().is_some_and(stale) {
+        if self.unready.as_deref().is_some_and(stale) {
             self.unready = None;
         } else if let Some(unready) = &mut self.unready {
             unready.missed = None;
@@ -83,6 +81,7 @@ impl<S, K, P> TimeoutService<S, K, P> {
 }
 
 impl<S: Clone, K: Clone, P: Clone> Clone for TimeoutService<S, K, P> {
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self::new(self.inner.clone(), self.layer.clone(), self.protocol.clone())
     }
@@ -118,14 +117,11 @@ where
         }
         let call = self.protocol.begin(&request);
         let mut start = None;
-        // Asked first, since taking it would copy it on every call.
-        if self.unready.is_some() {
-            match self.unready.take() {
-                Some(Unready { missed: Some(deadline), .. }) => {
-                    return TimeoutFuture::out_of_time(timer.local().clone(), call, deadline);
-                }
-                unready => start = unready.map(|unready| unready.since),
+        if let Some(unready) = self.unready.take() {
+            if let Some(deadline) = unready.missed {
+                return TimeoutFuture::out_of_time(timer.local().clone(), call, deadline);
             }
+            start = Some(unready.since);
         }
 
         let mut start = || *start.get_or_insert_with(arrival);
