@@ -1,6 +1,8 @@
 //! What a reverse proxy must do to the messages that it passes on.
 
 use std::{
+    io::Write,
+    net::IpAddr,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -18,7 +20,8 @@ use crate::{
     sharing::{HOP_BY_HOP, list, nominated},
 };
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const LONGEST_ADDRESS: usize = 39;
 
 /// A layer for a service that passes requests on to another server. It goes outside all others.
 ///
@@ -84,6 +87,15 @@ fn refusal<B>(request: &Request<B>) -> Option<StatusCode> {
 fn forward<B>(request: &mut Request<B>) {
     let (peer, is_http1) = (peer(request.extensions()), request.version() < Version::HTTP_2);
     let headers = request.headers_mut();
+    if has_hop_by_hop(headers) {
+        renew_hop_by_hop(headers, is_http1);
+    }
+    if let Some(peer) = peer {
+        add_hop(headers, peer);
+    }
+}
+
+fn renew_hop_by_hop(headers: &mut HeaderMap, is_http1: bool) {
     let takes_trailers = list(headers, &TE).any(|item| item.eq_ignore_ascii_case(b"trailers"));
     // The body is chunked anew, and without this hyper would send a GET's body as none.
     let codings: Vec<_> = headers.get_all(TRANSFER_ENCODING).iter().cloned().collect();
@@ -96,18 +108,31 @@ fn forward<B>(request: &mut Request<B>) {
         headers.insert(TE, HeaderValue::from_static("trailers"));
         headers.extend(is_http1.then_some((CONNECTION, HeaderValue::from_static("te"))));
     }
+}
 
-    let Some(peer) = peer else { return };
-    let peer = peer.to_canonical().to_string();
-    let earlier = headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
-    let hops = earlier.chain([peer.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
-    if let Ok(hops) = HeaderValue::try_from(hops) {
-        headers.insert(FORWARDED_FOR, hops);
+fn add_hop(headers: &mut HeaderMap, peer: IpAddr) {
+    let mut hops = Vec::with_capacity(LONGEST_ADDRESS);
+    for earlier in headers.get_all(&FORWARDED_FOR) {
+        hops.extend_from_slice(earlier.as_bytes());
+        hops.extend_from_slice(b", ");
+    }
+    let _ = write!(hops, "{}", peer.to_canonical());
+    if let Ok(hops) = HeaderValue::from_bytes(&hops) {
+        headers.insert(&FORWARDED_FOR, hops);
     }
 }
 
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    HOP_BY_HOP.contains(&name.as_str())
+}
+
+/// Only `Connection` can name others, and it is one of these itself.
+fn has_hop_by_hop(headers: &HeaderMap) -> bool {
+    headers.keys().any(is_hop_by_hop)
+}
+
 fn strip(headers: &mut HeaderMap) {
-    let standard = headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str())).cloned();
+    let standard = headers.keys().filter(|name| is_hop_by_hop(name)).cloned();
     for name in nominated(headers).filter(|name| name != HOST).chain(standard).collect::<Vec<_>>() {
         headers.remove(name);
     }
@@ -135,11 +160,13 @@ impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for P
         *response.status_mut() = this.refusal.unwrap_or(response.status());
         *response.version_mut() = *this.version;
         let headers = response.headers_mut();
-        // With both, the length is not the body's (RFC 9112, section 6.3).
-        if headers.contains_key(TRANSFER_ENCODING) {
-            headers.remove(CONTENT_LENGTH);
+        if has_hop_by_hop(headers) {
+            // With both, the length is not the body's (RFC 9112, section 6.3).
+            if headers.contains_key(TRANSFER_ENCODING) {
+                headers.remove(CONTENT_LENGTH);
+            }
+            strip(headers);
         }
-        strip(headers);
         Poll::Ready(Ok(response))
     }
 }
