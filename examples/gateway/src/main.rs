@@ -10,6 +10,7 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
+    thread::available_parallelism,
     time::Duration,
 };
 
@@ -18,6 +19,7 @@ use hyper_util::server::graceful::GracefulShutdown;
 use seawall::{config::LiveStack, http::Proxy, prelude::*};
 use tokio::{
     net::TcpListener,
+    runtime::Builder,
     signal::{
         ctrl_c,
         unix::{SignalKind, signal},
@@ -44,8 +46,7 @@ struct Arguments {
     verbose: bool,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let Arguments { file, check, verbose } = Arguments::parse();
     let level = if verbose { Level::DEBUG } else { Level::INFO };
     tracing_subscriber::fmt().with_max_level(level).with_writer(stderr).init();
@@ -54,10 +55,19 @@ async fn main() -> ExitCode {
             println!("{} is valid", file.display());
             Ok(())
         }
-        Ok(settings) => run(&file, settings).await,
+        Ok(settings) => start(&file, settings),
         Err(error) => Err(format!("{}: {error}", file.display()).into()),
     };
     ran.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn start(file: &Path, settings: Settings) -> Result<(), BoxError> {
+    // On one core there is no work to steal, and a scheduler that tries only costs time.
+    let mut runtime = match available_parallelism()?.get() {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    runtime.enable_all().build()?.block_on(run(file, settings))
 }
 
 async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {

@@ -1,6 +1,11 @@
 //! Serving a tower service over HTTP/1.1 and cleartext HTTP/2.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    task::{Context, Waker},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -10,15 +15,19 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulShutdown},
 };
-use tokio::{net::TcpListener, time::sleep};
-use tower::{BoxError, Service, ServiceExt};
+use tokio::{io::BufWriter, net::TcpListener, time::sleep};
+use tower::{BoxError, Service};
 
 /// Accepting fails when the process is out of files, and would fail again at once.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+/// Up to this size, joining a head and a body costs less than the kernel's vectored write.
+const SMALL_RESPONSE: usize = 4096;
 
 pub(crate) type RequestBody = BoxBody<Bytes, hyper::Error>;
 
 /// Accepts connections until it is dropped. Those that are open then go on until `drain` ends them.
+///
+/// The service must always be ready, as a stack is.
 pub(crate) async fn serve<S, B>(listener: TcpListener, service: S, drain: &GracefulShutdown) -> !
 where
     S: Service<Request<RequestBody>, Response = Response<B>, Error = Infallible, Future: Send>,
@@ -37,12 +46,23 @@ where
                 continue;
             }
         };
-        let (_, service) = (stream.set_nodelay(true), service.clone());
+        let (_, service) = (stream.set_nodelay(true), RefCell::new(service.clone()));
         let handler = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            service.clone().oneshot(request.map(BodyExt::boxed))
+            call_in_place(&mut *service.borrow_mut(), request.map(BodyExt::boxed))
         });
-        let connection = builder.serve_connection(TokioIo::new(stream), handler);
+        let stream = TokioIo::new(BufWriter::with_capacity(SMALL_RESPONSE, stream));
+        let connection = builder.serve_connection(stream, handler);
         tokio::spawn(drain.watch(connection.into_owned()));
     }
+}
+
+/// A clone for each request would have all the cores write to the same reference counts.
+fn call_in_place<S: Service<Req, Error = Infallible>, Req>(
+    service: &mut S,
+    request: Req,
+) -> S::Future {
+    let readiness = service.poll_ready(&mut Context::from_waker(Waker::noop()));
+    assert!(readiness.is_ready(), "the service is not always ready");
+    service.call(request)
 }

@@ -15,6 +15,8 @@
 //! | `timeout` | It covers the wait in the bulkhead's queue, and the breaker sees it. |
 //! | `bulkhead` | It counts calls that are really in flight. |
 //!
+//! A stack is always ready, and readies the service inside it once a call is admitted.
+//!
 //! ```
 //! use std::time::Duration;
 //!
