@@ -3,6 +3,7 @@
 use http::HeaderName;
 
 use super::{
+    numbers::Number,
     site::Spot,
     table::{set, switch, table},
     units::{GrpcMethod, Size, Text, Time, words},
@@ -19,7 +20,7 @@ macro_rules! sharing_table {
             live { $($live)* }
             fixed {
                 $($fixed)*
-                max_waiters: usize,
+                max_waiters: Number<usize>,
                 max_wait: Time,
                 max_body_size: Size<usize>,
                 max_body_wait: Time,
@@ -48,12 +49,12 @@ sharing_table! {
     CacheTable
     live {
         default_ttl: Time,
-        jitter: f64,
+        jitter: Number<f64>,
         negative_ttl: Time,
         stale_while_revalidate: Time,
         stale_if_error: Time,
         soft_timeout: Time,
-        refresh_ahead: f64,
+        refresh_ahead: Number<f64>,
         refresh_timeout: Time,
         lease_wait: Time,
         after_lease_wait: Text<AfterWait>,
@@ -61,14 +62,14 @@ sharing_table! {
     }
     fixed {
         max_size: Size<u64>,
-        negative_share: f64,
-        max_refreshes: u32,
+        negative_share: Number<f64>,
+        max_refreshes: Number<u32>,
         heuristic: bool,
         targeted_header: Text<HeaderName>,
         obey_request_cache_control: bool,
         shared: bool,
         lease: Time,
-        max_backlog: usize,
+        max_backlog: Number<usize>,
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{
     keying::keyed_table,
+    numbers::{Number, OrOff},
     site::Spot,
     table::{set, switch, table},
-    units::{OrOff, Rate, Text, Time, words},
+    units::{Rate, Text, Time, words},
 };
 use crate::{
     Breaker, Bulkhead, ConfigError, RateLimit, Timeout,
@@ -40,17 +41,17 @@ keyed_table! {
     LimitTable
     live {
         rate: Text<Rate>,
-        burst: u32,
-        queue: usize,
+        burst: Number<u32>,
+        queue: Number<usize>,
         max_wait: Time,
         shadow: bool,
     }
     fixed {
         algorithm: Text<Algorithm>,
         warm_up: Time,
-        cold_factor: f64,
+        cold_factor: Number<f64>,
         quota_headers: bool,
-        max_keys: usize,
+        max_keys: Number<usize>,
         shared: bool,
         without_store: Text<WithoutStore>,
     }
@@ -89,15 +90,15 @@ keyed_table! {
         failure_rate: OrOff<f64>,
         slow_call_rate: OrOff<f64>,
         slow_call: Time,
-        min_calls: u32,
+        min_calls: Number<u32>,
         open_for: Time,
         max_open_for: Time,
-        probes: u32,
+        probes: Number<u32>,
         probe_timeout: Time,
     }
     fixed {
         window: Text<Window>,
-        max_keys: usize,
+        max_keys: Number<usize>,
     }
 }
 
@@ -136,16 +137,16 @@ impl TimeoutTable {
 keyed_table! {
     BulkheadTable
     live {
-        max_concurrent: usize,
-        queue: usize,
+        max_concurrent: Number<usize>,
+        queue: Number<usize>,
         max_wait: Time,
-        max_total: usize,
-        adapt_within: [usize; 2],
+        max_total: Number<usize>,
+        adapt_within: [Number<usize>; 2],
     }
     fixed {
         release: Text<Release>,
         reader_idle: Time,
-        max_keys: usize,
+        max_keys: Number<usize>,
     }
 }
 
@@ -153,10 +154,12 @@ impl BulkheadTable {
     pub(super) fn builder(&self) -> BulkheadBuilder {
         let mut builder = match (self.max_concurrent, self.adapt_within) {
             (None, Some(_)) => Bulkhead::adaptive(),
-            (limit, _) => Bulkhead::max_concurrent(limit.unwrap_or(DEFAULT_MAX_CONCURRENT)),
+            (limit, _) => {
+                Bulkhead::max_concurrent(limit.map_or(DEFAULT_MAX_CONCURRENT, |limit| limit.0))
+            }
         };
         if let Some([min, max]) = self.adapt_within {
-            builder = builder.adapt_within(min..=max);
+            builder = builder.adapt_within(min.0..=max.0);
         }
         set!(builder, self => queue, max_wait, max_total, release, reader_idle, max_keys)
     }

@@ -67,7 +67,7 @@ macro_rules! keyed_table {
                 key: $crate::config::units::Text<$crate::config::keying::Key>,
                 trusted_proxies: Vec<String>,
                 forwarding_header: $crate::config::units::Text<$crate::key::ForwardingHeader>,
-                ipv6_prefix: u8,
+                ipv6_prefix: $crate::config::numbers::Number<u8>,
                 allow: Vec<String>,
                 deny: Vec<String>,
             }

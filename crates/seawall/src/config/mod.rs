@@ -25,6 +25,7 @@ mod caching;
 mod guards;
 mod keying;
 mod live;
+mod numbers;
 mod recovery;
 mod site;
 mod table;

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 
 use super::{
+    numbers::{Number, OrOff},
     site::Spot,
     table::{set, switch, table},
-    units::{GrpcMethod, OrOff, Size, Text, Time, words},
+    units::{GrpcMethod, Size, Text, Time, words},
 };
 use crate::{
     ConfigError, Fallback, Hedge, Retry,
@@ -30,7 +31,7 @@ table! {
     FallbackTable
     live {}
     fixed {
-        status: u16,
+        status: Number<u16>,
         body: String,
         content_type: String,
         on: Vec<Text<Cause>>,
@@ -40,7 +41,7 @@ table! {
 
 impl FallbackTable {
     pub(super) fn build(&self, spot: &Spot<'_>) -> Result<FixedFallback, ConfigError> {
-        let status = StatusCode::from_u16(self.status.unwrap_or(503)).ok();
+        let status = StatusCode::from_u16(self.status.map_or(503, |status| status.0)).ok();
         let status = status.filter(|status| (200..600).contains(&status.as_u16()));
         let status = status.ok_or_else(|| spot.fault("status", "must be 200 to 599"))?;
         let body = self.body.clone().unwrap_or_default();
@@ -63,11 +64,11 @@ impl FallbackTable {
 table! {
     RetryTable
     live {
-        attempts: u32,
+        attempts: Number<u32>,
         backoff: Time,
         max_backoff: Time,
         budget: OrOff<f64>,
-        reserve: u32,
+        reserve: Number<u32>,
     }
     fixed {
         max_replay_size: Size<usize>,
@@ -85,9 +86,9 @@ table! {
     HedgeTable
     live {
         after: Time,
-        after_percentile: f64,
+        after_percentile: Number<f64>,
         budget: OrOff<f64>,
-        reserve: u32,
+        reserve: Number<u32>,
     }
     fixed {
         max_replay_size: Size<usize>,
@@ -99,7 +100,8 @@ impl HedgeTable {
         let builder = match (&self.after, self.after_percentile) {
             (Some(_), Some(_)) => Err(spot.fault("after", "cannot go with `after_percentile`"))?,
             (Some(delay), None) => Hedge::after(delay.0),
-            (None, percentile) => Hedge::after_percentile(percentile.unwrap_or(DEFAULT_PERCENTILE)),
+            (None, Some(percentile)) => Hedge::after_percentile(percentile.0),
+            (None, None) => Hedge::after_percentile(DEFAULT_PERCENTILE),
         };
         set!(builder.name(&spot.name), self => budget, reserve).build()
     }

@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc};
 
 use seawall_core::config::Check;
 
-use super::{Tables, table::table, units::Time};
+use super::{Tables, numbers::Number, table::table, units::Time};
 use crate::ConfigError;
 #[cfg(feature = "redis")]
 use crate::redis::{Redis, RedisBuilder};
@@ -16,7 +16,7 @@ table! {
         url: String,
         namespace: String,
         command_timeout: Time,
-        max_in_flight: usize,
+        max_in_flight: Number<usize>,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Values as people write them.
+//! Values as people write them in text.
 
 use std::{fmt, marker::PhantomData, time::Duration};
 
@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use http::HeaderName;
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IntoDeserializer, Unexpected},
+    de::{self, Unexpected},
 };
 
 use crate::breaker::Window;
@@ -18,18 +18,13 @@ pub(super) trait Setting {
     fn get(&self) -> Self::Value;
 }
 
-macro_rules! taken_as_they_are {
-    ($($type:ty),*) => {$(
-        impl Setting for $type {
-            type Value = Self;
+impl Setting for Vec<String> {
+    type Value = Self;
 
-            fn get(&self) -> Self {
-                self.clone()
-            }
-        }
-    )*};
+    fn get(&self) -> Self {
+        self.clone()
+    }
 }
-taken_as_they_are!(u8, u32, usize, f64, Vec<String>);
 
 /// A value that is written as text.
 pub(super) trait Parse: Sized {
@@ -175,50 +170,6 @@ macro_rules! words {
     };
 }
 pub(super) use words;
-
-/// A number, or `false` to turn its rule off.
-#[derive(Clone, PartialEq)]
-pub(super) struct OrOff<T>(Option<T>);
-
-impl<T: Clone> Setting for OrOff<T> {
-    type Value = Option<T>;
-
-    fn get(&self) -> Option<T> {
-        self.0.clone()
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrOff<T> {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        source.deserialize_any(OrOffVisitor(PhantomData)).map(Self)
-    }
-}
-
-struct OrOffVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OrOffVisitor<T> {
-    type Value = Option<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number, or false to turn the rule off")
-    }
-
-    fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<Option<T>, E> {
-        if is_on { Err(E::invalid_value(Unexpected::Bool(true), &self)) } else { Ok(None) }
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Option<T>, E> {
-        T::deserialize(number.into_deserializer()).map(Some)
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Option<T>, E> {
-        T::deserialize(number.into_deserializer()).map(Some)
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Option<T>, E> {
-        T::deserialize(number.into_deserializer()).map(Some)
-    }
-}
 
 #[cfg(test)]
 mod tests {
