@@ -31,6 +31,8 @@ pub enum Rejection {
     DeadlineExceeded,
     /// The caller stopped sending its request body.
     UploadStalled,
+    /// The caller's request body was malformed or broke off, as it was being sent to an endpoint.
+    UploadBroken,
     /// A key filter knows that what was asked for does not exist.
     KnownAbsent,
     /// The caller's address is on a deny list.
@@ -79,6 +81,7 @@ impl fmt::Display for Rejection {
             Self::TimedOut => "timed out",
             Self::DeadlineExceeded => "deadline exceeded",
             Self::UploadStalled => "upload stalled",
+            Self::UploadBroken => "upload broken",
             Self::KnownAbsent => "not found",
             Self::Denied => "address denied",
             Self::NoEndpoint => "no endpoint",

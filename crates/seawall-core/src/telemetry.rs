@@ -170,6 +170,7 @@ impl Rejections {
             Rejection::TimedOut => "timed_out",
             Rejection::DeadlineExceeded => "deadline_exceeded",
             Rejection::UploadStalled => "upload_stalled",
+            Rejection::UploadBroken => "upload_broken",
             Rejection::KnownAbsent => "known_absent",
             Rejection::Denied => "denied",
             Rejection::NoEndpoint => "no_endpoint",

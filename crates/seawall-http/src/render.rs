@@ -22,6 +22,7 @@ fn statuses(why: &Rejection) -> (StatusCode, i32) {
             (StatusCode::GATEWAY_TIMEOUT, code::DEADLINE_EXCEEDED)
         }
         Rejection::UploadStalled => (StatusCode::REQUEST_TIMEOUT, code::CANCELLED),
+        Rejection::UploadBroken => (StatusCode::BAD_REQUEST, code::CANCELLED),
         Rejection::OutsideBasePath => (StatusCode::BAD_REQUEST, code::INVALID_ARGUMENT),
         Rejection::KnownAbsent => (StatusCode::NOT_FOUND, code::NOT_FOUND),
         Rejection::Denied => (StatusCode::FORBIDDEN, code::PERMISSION_DENIED),

@@ -33,6 +33,7 @@
 //! | `TimedOut` | 504 | DEADLINE_EXCEEDED | failure |
 //! | `DeadlineExceeded` | 504 | DEADLINE_EXCEEDED | abandoned |
 //! | `UploadStalled` | 408 | CANCELLED | neutral |
+//! | `UploadBroken` | 400 | CANCELLED | neutral |
 //! | `KnownAbsent` | 404 | NOT_FOUND | neutral |
 //! | `Denied` | 403 | PERMISSION_DENIED | neutral |
 //! | `NoEndpoint` | 503 | UNAVAILABLE | failure |

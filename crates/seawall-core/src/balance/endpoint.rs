@@ -249,8 +249,9 @@ impl Pass for Visit {
         call: &impl Call<Res, Err>,
         result: &mut Result<Res, Err>,
     ) {
-        if let Some(why @ (Rejection::Unreachable(_) | Rejection::Unsendable(_))) =
-            call.rejection(result)
+        if let Some(
+            why @ (Rejection::Unreachable(_) | Rejection::Unsendable(_) | Rejection::UploadBroken),
+        ) = call.rejection(result)
             && let Some(visit) = this
         {
             visit.vitals.rejected.count(why);

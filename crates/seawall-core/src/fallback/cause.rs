@@ -49,6 +49,7 @@ impl Cause {
             }
             Rejection::RateLimited { .. }
             | Rejection::UploadStalled
+            | Rejection::UploadBroken
             | Rejection::KnownAbsent
             | Rejection::Unsendable(_)
             | Rejection::OutsideBasePath

@@ -3,7 +3,7 @@
 mod process;
 mod soak;
 
-use std::{fs, process::Command};
+use std::{fs, iter::repeat_with, process::Command};
 
 use axum::{
     Router,
@@ -18,7 +18,11 @@ use seawall_testkit::{
     http::{Answer, Feed, Server, listen},
     ms, spawn_all,
 };
-use tokio::{net::TcpStream, time::sleep};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    time::sleep,
+};
 use tonic::Code;
 
 use self::process::{Gateway, PROGRAM, ask};
@@ -40,6 +44,7 @@ async fn origin(calls: &Calls) -> Server {
         .route("/item", get(item))
         .route("/broken", get(broken))
         .route("/headers", get(headers))
+        .route("/length", any(async |text: String| text.len().to_string()))
         .route("/echo", any(echo));
     Server::start(app).await
 }
@@ -135,6 +140,34 @@ async fn an_upstream_that_cannot_be_reached_is_a_502() {
     assert_eq!(gateway.get("/").send().await.status, 502);
     let metrics = ask(gateway.admin, Method::GET, "/metrics").send().await.text;
     assert!(metrics.contains(r#"seawall_rejected_total{layer="balancer",cause="unreachable"} 1"#));
+}
+
+#[tokio::test]
+async fn a_malformed_body_is_the_callers_fault() {
+    let origin = origin(&Calls::default()).await;
+    for tables in ["", "[retry]\n[timeout]\n[fallback]\nfor_writes_too = true"] {
+        let gateway = Gateway::start(origin.address, tables).await;
+        let mut stream = TcpStream::connect(gateway.address).await.unwrap();
+        let request = "PUT /length HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n";
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut status = String::new();
+        BufReader::new(stream).read_line(&mut status).await.unwrap();
+        assert_eq!(status, "HTTP/1.1 400 Bad Request\r\n", "{tables}");
+        let metrics = ask(gateway.admin, Method::GET, "/metrics").send().await.text;
+        assert!(metrics.contains(r#"{layer="balancer",cause="upload_broken"} 1"#), "{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn small_and_large_responses_arrive_whole() {
+    let origin = origin(&Calls::default()).await;
+    let gateway = Gateway::start(origin.address, "").await;
+    let mut rng = fastrand::Rng::with_seed(1);
+    for length in [1, 3_900, 4_096, 1 << 20] {
+        let text: String = repeat_with(|| rng.alphanumeric()).take(length).collect();
+        let answer = gateway.ask(Method::PUT, "/echo").body(text.clone()).send().await;
+        assert!(answer.text == text, "{length}");
+    }
 }
 
 #[tokio::test]
