@@ -1,4 +1,4 @@
-use std::convert::identity;
+use std::{cell::OnceCell, convert::identity, sync::mpsc};
 
 use seawall::prelude::*;
 use seawall_testkit::{
@@ -6,7 +6,11 @@ use seawall_testkit::{
     redis::{RedisServer, connect},
     secs, spawn_all,
 };
-use tokio::time::{sleep, timeout};
+use tokio::{
+    runtime::Builder,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tracing::Level;
 
 use crate::fleet::{Instance, builder, get, instances, try_get, until_dropped, until_sharing};
@@ -169,6 +173,31 @@ async fn a_full_redis_fails_no_request_is_not_silent_and_still_takes_invalidatio
     until_dropped(&other, 0).await;
     until_dropped(&other, 1).await;
     assert_eq!((one.stats().store_errors, logs.text().matches("OOM").count()), (28, 1));
+}
+
+#[tokio::test]
+async fn a_program_that_ends_is_not_warned_of_a_lost_redis() {
+    thread_local!(static LOGS: OnceCell<Logs> = const { OnceCell::new() });
+    let server = RedisServer::start().await;
+    let (url, (said, heard)) = (server.url(), mpsc::channel());
+    for _ in 0..200 {
+        let (url, said) = (url.clone(), said.clone());
+        let program = move || {
+            let runtime = Builder::new_multi_thread()
+                .worker_threads(4)
+                .on_thread_start(|| LOGS.with(|logs| logs.set(Logs::capture(Level::WARN)).unwrap()))
+                .on_thread_stop(move || {
+                    said.send(LOGS.with(|logs| logs.get().unwrap().text())).unwrap()
+                })
+                .enable_all()
+                .build()
+                .unwrap();
+            let _kept_to_the_end = runtime.block_on(Redis::url(&url).connect()).unwrap();
+            drop(runtime);
+        };
+        spawn_blocking(program).await.unwrap();
+    }
+    assert_eq!(heard.try_iter().collect::<String>(), "");
 }
 
 #[tokio::test]

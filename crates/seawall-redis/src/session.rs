@@ -4,7 +4,7 @@
 //! gap in which events are lost, and miss a server that is frozen. Instead a heartbeat goes out on
 //! one connection and must come back on the other. When it does not, both are thrown away.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use fred::{
     clients::Client,
@@ -114,6 +114,15 @@ struct Connection {
     task: JoinHandle<Result<(), fred::error::Error>>,
 }
 
+impl Connection {
+    async fn closed(&mut self) {
+        // Only a runtime that shuts down cancels the task, and that is no loss to warn of.
+        if (&mut self.task).await.is_err_and(|error| error.is_cancelled()) {
+            pending().await
+        }
+    }
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         self.task.abort();
@@ -193,8 +202,8 @@ impl Session {
             let message = tokio::select! {
                 biased;
                 message = self.messages.recv() => message,
-                _ = &mut self.commands.task => Err(RecvError::Closed),
-                _ = &mut self.events.task => Err(RecvError::Closed),
+                () = self.commands.closed() => Err(RecvError::Closed),
+                () = self.events.closed() => Err(RecvError::Closed),
             };
             match message {
                 Ok(message) if *message.channel == *self.heartbeat => return Ok(()),
