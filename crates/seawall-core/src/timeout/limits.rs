@@ -44,7 +44,9 @@ pub(super) struct UploadLimits {
 impl Limits {
     #[inline]
     pub(super) fn tighten(&mut self, deadline: Deadline) {
-        self.fixed = Deadline::earlier(self.fixed, Some(deadline));
+        if self.fixed.is_none_or(|fixed| deadline < fixed) {
+            self.fixed = Some(deadline);
+        }
     }
 
     /// The deadline as things stand.
