@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use axum::{Router, routing::get};
 use http::StatusCode;
 use http_body_util::BodyExt;
@@ -7,6 +9,7 @@ use seawall_testkit::{
     http::{Answer, Feed, Server, client, listen},
     ms, secs,
 };
+use tokio::time::sleep;
 
 use crate::site::{serve, site};
 
@@ -129,6 +132,17 @@ async fn the_permit_of_a_caller_that_stops_reading_returns() {
 
     let _unread = server.get("/flood").head().await;
     assert_eq!(server.get("/").await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn even_the_longest_reader_idle_ends() {
+    let builder = Bulkhead::max_concurrent(1).reader_idle(Duration::MAX).max_wait(Duration::MAX);
+    let app =
+        Router::new().route("/", get(async || "hello")).layer(builder.build().unwrap().http());
+    sleep(secs(1)).await;
+    let _unread = call(&app, crate::site::get("/")).await.unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(call(&app, crate::site::get("/")).await.unwrap().status(), 200);
 }
 
 #[tokio::test]

@@ -96,8 +96,11 @@ impl Ticket {
 
     #[cold]
     fn sample_of_no_success(&self, outcome: Outcome) -> Option<Sample> {
+        let caller_broke_off = || {
+            self.upload.as_ref().is_some_and(|upload| upload.progress().0 == UploadPhase::Broken)
+        };
         let failed = match (outcome, self.stage) {
-            _ if self.upload.as_ref().is_some_and(Upload::is_broken) => return None,
+            _ if caller_broke_off() => return None,
             (Outcome::Failure, _) => true,
             // Another library's timeout looks just like an impatient caller, except that nothing succeeds.
             (Outcome::Abandoned, Stage::Started(start))

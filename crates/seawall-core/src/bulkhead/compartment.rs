@@ -24,7 +24,7 @@ use crate::{
     stripe::OwnLine,
     sync::{AtomicUsize, Mutex},
     telemetry::{Counter, Gauge},
-    time::{Epoch, nanos},
+    time::{Epoch, after},
 };
 
 #[derive(Debug)]
@@ -120,8 +120,11 @@ impl Compartment {
         let freed =
             if priority == Some(Priority::High) { &self.freed_for_high } else { &self.freed };
         while !self.take(priority) {
-            let look_again = self.parking.next_forfeit().unwrap_or_else(|| self.forfeit_time());
-            let _ = timeout_at(self.epoch.instant_at(look_again), freed.notified()).await;
+            let look_again = match self.parking.next_forfeit() {
+                Some(until) => self.epoch.instant_at(until),
+                None => after(Instant::now(), self.reader_idle),
+            };
+            let _ = timeout_at(look_again, freed.notified()).await;
         }
         self.seat()
     }
@@ -180,10 +183,10 @@ impl Compartment {
         }
     }
 
-    /// When a seat that is parked now is forfeit.
+    /// When a seat that is parked now is forfeit. Never 0, even on a paused clock that lags the epoch.
     #[inline]
     pub(super) fn forfeit_time(&self) -> u64 {
-        self.epoch.nanos_at(Instant::now()) + nanos(self.reader_idle)
+        self.epoch.nanos_at(after(Instant::now(), self.reader_idle)).max(1)
     }
 
     #[cold]

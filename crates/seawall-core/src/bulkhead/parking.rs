@@ -22,7 +22,7 @@ pub(super) struct Parking {
 }
 
 impl Parking {
-    /// `until` is after the clock's start, and so is never [`VACANT`].
+    /// `until` must not be [`VACANT`].
     #[inline]
     pub(super) fn park(&self, until: u64) {
         if !self.replace_first(VACANT, until) {

@@ -53,11 +53,6 @@ impl Upload {
         }
     }
 
-    /// Whether the caller broke it off.
-    pub fn is_broken(&self) -> bool {
-        self.0.lock().0 == UploadPhase::Broken
-    }
-
     /// The phase, and the time of the last progress.
     pub(crate) fn progress(&self) -> (UploadPhase, Instant) {
         *self.0.lock()

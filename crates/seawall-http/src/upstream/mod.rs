@@ -26,7 +26,7 @@ pub use self::{
     balancer::{UpstreamBalancerExt, UpstreamBuilderExt},
     cleartext::Cleartext,
 };
-use crate::{Body, Http, HttpCall, request::watch_upload};
+use crate::{Body, Http, HttpCall};
 
 /// Sends requests to one base URL, whatever their own scheme and authority.
 ///
@@ -36,7 +36,6 @@ use crate::{Body, Http, HttpCall, request::watch_upload};
 /// |---|---|---|---|
 /// | The server cannot be reached, or breaks off | `Unreachable` | 502 | yes |
 /// | It speaks only the other version of HTTP, or hyper refuses the request | `Unsendable` | 502 | no |
-/// | The caller's body is malformed or breaks off | `UploadBroken` | 400 | no |
 /// | There is a base path, and the target is `*`, a CONNECT, or has a `..` segment, encoded or not | `OutsideBasePath` | 400 | no |
 ///
 /// If a server breaks off before it has ever answered, [`Cleartext`] sends it `OPTIONS *` to learn
@@ -178,7 +177,6 @@ where
         if call.is_grpc {
             *request.version_mut() = Version::HTTP_2;
         }
-        let upload = watch_upload(&mut request);
         let sending = if !self.base.path.is_empty() && confine::may_escape(&request) {
             Err(Rejection::OutsideBasePath)
         } else {
@@ -191,9 +189,6 @@ where
             let why = match sending {
                 Ok(sending) => match sending.await {
                     Ok(response) => return Ok(response.map(Body::new)),
-                    Err(_) if upload.is_some_and(|upload| upload.is_broken()) => {
-                        Rejection::UploadBroken
-                    }
                     Err(error) => rejection_for(&error.into()),
                 },
                 Err(why) => why,
