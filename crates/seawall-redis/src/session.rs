@@ -103,7 +103,7 @@ impl Dialer {
         let watcher = client.clone();
         // Polled first, so that it is listening before the task can report.
         let (connected, connection) = tokio::join!(biased; watcher.wait_for_connect(), async {
-            Connection { task: client.connect(), client }
+            Connection { task: client.connect(), client, is_cancelled: false }
         });
         connected.map(|()| connection).map_err(describe)
     }
@@ -112,12 +112,15 @@ impl Dialer {
 struct Connection {
     client: Client,
     task: JoinHandle<Result<(), fred::error::Error>>,
+    /// A handle must not be polled again once it has said so.
+    is_cancelled: bool,
 }
 
 impl Connection {
     async fn closed(&mut self) {
         // Only a runtime that shuts down cancels the task, and that is no loss to warn of.
-        if (&mut self.task).await.is_err_and(|error| error.is_cancelled()) {
+        if self.is_cancelled || (&mut self.task).await.is_err_and(|error| error.is_cancelled()) {
+            self.is_cancelled = true;
             pending().await
         }
     }
