@@ -1,6 +1,9 @@
+use std::io;
+
 use axum::{Router, extract::Request};
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode, Version};
+use http_body_util::Limited;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use seawall::{
     Rejection,
@@ -197,6 +200,20 @@ async fn a_request_that_a_healthy_http1_server_cannot_take_counts_against_nothin
         }
         assert_eq!(balancer.endpoints()[0].state, EndpointState::Active);
         assert_eq!(call(&client, get("/")).await.unwrap().status(), 200);
+    }
+}
+
+#[tokio::test]
+async fn a_request_body_of_any_type_that_breaks_is_not_the_servers_fault() {
+    let server = Server::start(Router::new().fallback(async |text: String| text)).await;
+    let upstream = Upstream::new(&server.url("")).unwrap();
+    for version in [Version::HTTP_11, Version::HTTP_2] {
+        let chunks = stream::iter([Ok("first"), Err(io::Error::other("broken"))]);
+        let body = Limited::new(axum::body::Body::from_stream(chunks), 100);
+        let request = Request::put("/").version(version).body(body).unwrap();
+        let response = upstream.clone().oneshot(request).await.unwrap();
+        let why = response.extensions().get();
+        assert_eq!((response.status().as_u16(), why), (400, Some(&Rejection::UploadBroken)));
     }
 }
 

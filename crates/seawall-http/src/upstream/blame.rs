@@ -8,17 +8,24 @@ use tower::BoxError;
 
 /// Marks an error that a healthy server would have led to as well.
 #[derive(Debug)]
-pub(super) struct RequestAtFault(pub(super) BoxError);
+pub(super) enum RequestAtFault {
+    Refused(BoxError),
+    BrokenBody(BoxError),
+}
 
 impl fmt::Display for RequestAtFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the server does not take such a request")
+        f.write_str(match self {
+            Self::Refused(_) => "the server does not take such a request",
+            Self::BrokenBody(_) => "the request's body broke",
+        })
     }
 }
 
 impl Error for RequestAtFault {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&*self.0)
+        let (Self::Refused(error) | Self::BrokenBody(error)) = self;
+        Some(&**error)
     }
 }
 
@@ -26,10 +33,10 @@ pub(super) fn rejection_for(error: &BoxError) -> Rejection {
     let text = causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
     tracing::debug!(error = text, "no answer from the endpoint");
     let failure = SharedFailure::from_error(&text);
-    if blames_request(error) {
-        Rejection::Unsendable(failure)
-    } else {
-        Rejection::Unreachable(failure)
+    match error.downcast_ref() {
+        Some(RequestAtFault::BrokenBody(_)) => Rejection::UploadBroken,
+        _ if blames_request(error) => Rejection::Unsendable(failure),
+        _ => Rejection::Unreachable(failure),
     }
 }
 

@@ -61,10 +61,15 @@ impl Cleartext {
 }
 
 impl Connections {
-    async fn call(&self, request: Request<AnyBody>) -> Result<Response<Incoming>, BoxError> {
+    async fn call(
+        &self,
+        request: Request<AnyBody>,
+        body_broke: &AtomicBool,
+    ) -> Result<Response<Incoming>, BoxError> {
         let (version, is_tunnel) = (request.version(), request.method() == Method::CONNECT);
         let error = match self.send(request).await {
             Ok(response) => return Ok(response),
+            Err(error) if body_broke.load(Relaxed) => Err(RequestAtFault::BrokenBody(error))?,
             Err(error) => error,
         };
         let never_connected =
@@ -73,7 +78,7 @@ impl Connections {
             return Err(error);
         }
         let is_unwelcome = is_tunnel || Box::pin(self.speaks_only_other_than(version)).await;
-        Err(if is_unwelcome { RequestAtFault(error).into() } else { error })
+        Err(if is_unwelcome { RequestAtFault::Refused(error).into() } else { error })
     }
 
     async fn send(&self, request: Request<AnyBody>) -> Result<Response<Incoming>, BoxError> {
@@ -150,9 +155,15 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (connections, request) =
-            (self.0.clone(), request.map(|body| body.map_err(Into::into).boxed_unsync()));
-        Box::pin(async move { connections.call(request).await })
+        // Over HTTP/2, hyper's error does not say that it was the body that failed.
+        let (connections, body_broke) = (self.0.clone(), Arc::new(AtomicBool::new(false)));
+        let noted = body_broke.clone();
+        let note = move |error: B::Error| {
+            noted.store(true, Relaxed);
+            error.into()
+        };
+        let request = request.map(|body| body.map_err(note).boxed_unsync());
+        Box::pin(async move { connections.call(request, &body_broke).await })
     }
 }
 

@@ -36,6 +36,7 @@ use crate::{Body, Http, HttpCall};
 /// |---|---|---|---|
 /// | The server cannot be reached, or breaks off | `Unreachable` | 502 | yes |
 /// | It speaks only the other version of HTTP, or hyper refuses the request | `Unsendable` | 502 | no |
+/// | The caller's body is malformed or breaks off, which only [`Cleartext`] can tell | `UploadBroken` | 400 | no |
 /// | There is a base path, and the target is `*`, a CONNECT, or has a `..` segment, encoded or not | `OutsideBasePath` | 400 | no |
 ///
 /// If a server breaks off before it has ever answered, [`Cleartext`] sends it `OPTIONS *` to learn
@@ -183,7 +184,7 @@ where
             let redirected = self.base.redirect(&mut request);
             redirected
                 .map(|()| client.oneshot(request))
-                .map_err(|error| rejection_for(&RequestAtFault(error).into()))
+                .map_err(|error| rejection_for(&RequestAtFault::Refused(error).into()))
         };
         Box::pin(async move {
             let why = match sending {
