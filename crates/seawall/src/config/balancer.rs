@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::{
     guards::BreakerTable,
     keying::{Key, keyed_table},
+    numbers::Number,
     units::{Parse, Text, Time, words},
 };
 use crate::{
@@ -47,7 +48,7 @@ keyed_table! {
     live {}
     fixed {
         strategy: Text<Strategy>,
-        weights: Vec<NonZeroU32>,
+        weights: Vec<Number<NonZeroU32>>,
         health_path: Text<PathAndQuery>,
         health_every: Time,
         health_http2: bool,
@@ -95,7 +96,8 @@ impl BalancerConfig {
             has_path || table.health_http2.is_none(),
             "needs `health_path`",
         )?;
-        let weights = table.weights.clone().unwrap_or_else(|| vec![NonZeroU32::MIN; urls.len()]);
+        let weights =
+            table.weights.clone().unwrap_or_else(|| vec![Number(NonZeroU32::MIN); urls.len()]);
         check.that("weights", weights.len() == urls.len(), "must have one for each upstream")?;
 
         let usual = table.weights.as_ref().map(|_| Strategy::WeightedRoundRobin);
@@ -122,7 +124,7 @@ impl BalancerConfig {
         let balancer = keying.apply(builder, Key::Global).build()?;
         let list_name = "upstreams".into();
         let list = Check::layer(&list_name)?;
-        for (url, weight) in urls.iter().map(AsRef::as_ref).zip(weights) {
+        for (url, Number(weight)) in urls.iter().map(AsRef::as_ref).zip(weights) {
             let upstream = Upstream::new(url).map_err(|bad| list.fault("", bad))?;
             list.that("", !balancer.remove(url.trim()), format_args!("{url:?} is there twice"))?;
             balancer.insert_weighted(url.trim(), weight, upstream);

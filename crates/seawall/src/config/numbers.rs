@@ -1,6 +1,6 @@
 //! Values that are written as numbers.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, num::NonZeroU32};
 
 use serde::{
     Deserialize, Deserializer,
@@ -34,6 +34,7 @@ numbers! {
     u8: deserialize_u64, "a whole number from 0 to 255";
     u16: deserialize_u64, "a whole number from 0 to 65535";
     u32: deserialize_u64, "a whole number from 0 to 4294967295";
+    NonZeroU32: deserialize_u64, "a whole number from 1 to 4294967295";
     usize: deserialize_u64, "a whole number from 0 up";
     f64: deserialize_f64, "a number";
 }

@@ -208,6 +208,7 @@ fn a_bad_file_exits_non_zero_with_its_cause_and_check_only_checks() {
         (sample.replace("9090", "8080"), "`admin`"),
         (format!("admin_token = 'secret'\n{sample}"), "`admin_token`"),
         (format!("{sample}[balancer.ejection]\nprobes = 0"), "`balancer.ejection.probes`"),
+        (format!("{sample}[balancer]\nweights = [0]"), "a whole number from 1"),
         (format!("{sample}[balancer]\nstrategy = 'random'"), "`balancer.strategy`"),
         ("\n[redis]\nurl = \"redis://:secret@host".into(), "line 3"),
     ] {
