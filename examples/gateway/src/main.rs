@@ -8,6 +8,7 @@ use std::{
     future::pending,
     io::stderr,
     net::SocketAddr,
+    num::NonZero,
     path::{Path, PathBuf},
     process::ExitCode,
     thread::available_parallelism,
@@ -63,8 +64,8 @@ fn main() -> ExitCode {
 
 fn start(file: &Path, settings: Settings) -> Result<(), BoxError> {
     // On one core there is no work to steal, and a scheduler that tries only costs time.
-    let mut runtime = match available_parallelism()?.get() {
-        1 => Builder::new_current_thread(),
+    let mut runtime = match available_parallelism() {
+        Ok(NonZero::<usize>::MIN) => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
     runtime.enable_all().build()?.block_on(run(file, settings))
