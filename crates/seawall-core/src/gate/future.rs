@@ -21,12 +21,21 @@ pub struct GatedFuture<S: Service<Req>, Req, T, C> {
     /// Absent if there is nothing to do when the call ends.
     call: Option<C>,
     pass: Option<T>,
-    holdup: Option<Holdup<T>>,
+    /// Boxed so that the rare wait or refusal does not enlarge every future.
+    holdup: Option<Box<Holdup<T>>>,
 }
 
 enum Holdup<T> {
     Queued(BoxFuture<Result<T, Refusal>>),
     Refused(Refusal),
+}
+
+impl<T> Holdup<T> {
+    #[cold]
+    #[inline(never)]
+    fn boxed(self) -> Option<Box<Self>> {
+        Some(Box::new(self))
+    }
 }
 
 opaque_debug!(GatedFuture<S, Req, T, C> where S: Service<Req>);
@@ -38,34 +47,43 @@ impl<S: Service<Req>, Req, T, C> GatedFuture<S, Req, T, C> {
         Self { dispatch: Some(dispatch), call, pass, holdup: None }
     }
 
+    #[inline(always)]
     pub(crate) fn queued(
         call: C,
         decision: BoxFuture<Result<T, Refusal>>,
         dispatch: Dispatch<S, Req>,
     ) -> Self {
-        let holdup = Some(Holdup::Queued(decision));
+        let holdup = Holdup::Queued(decision).boxed();
         Self { dispatch: Some(dispatch), call: Some(call), pass: None, holdup }
     }
 
+    #[inline(always)]
     pub(crate) fn refused(call: C, refusal: Refusal) -> Self {
         Self {
             dispatch: None,
             call: Some(call),
             pass: None,
-            holdup: Some(Holdup::Refused(refusal)),
+            holdup: Holdup::Refused(refusal).boxed(),
         }
     }
 
     #[cold]
     fn poll_holdup(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
         let mut this = self.project();
-        if let Some(Holdup::Queued(decision)) = this.holdup {
-            let decided = ready!(decision.as_mut().poll(cx));
-            *this.holdup = decided.map(|pass| *this.pass = Some(pass)).err().map(Holdup::Refused);
-        }
-        let Some(Holdup::Refused(refusal)) = this.holdup.take() else { return Poll::Ready(Ok(())) };
-        this.dispatch.set(None);
-        Poll::Ready(Err(refusal))
+        let mut holdup = take(this.holdup);
+        let decided = match *holdup {
+            Holdup::Refused(refusal) => Err(refusal),
+            Holdup::Queued(ref mut decision) => match decision.as_mut().poll(cx) {
+                Poll::Ready(decided) => decided,
+                Poll::Pending => {
+                    *this.holdup = Some(holdup);
+                    return Poll::Pending;
+                }
+            },
+        };
+        Poll::Ready(
+            decided.map(|pass| *this.pass = Some(pass)).inspect_err(|_| this.dispatch.set(None)),
+        )
     }
 }
 
