@@ -34,7 +34,7 @@ async fn compare() -> Result<(), BoxError> {
     }
     rounds.sort_by(|one, other| (one.1 / one.0).total_cmp(&(other.1 / other.0)));
     let (bare, guarded) = rounds[ROUNDS / 2];
-    println!("bare {bare:.0} and guarded {guarded:.0} a second: {:.0}%", 100.0 * guarded / bare);
+    println!("bare {bare:.0} and guarded {guarded:.0} a second: {:.1}%", 100.0 * guarded / bare);
     Ok(())
 }
 
