@@ -125,7 +125,10 @@ where
 
     #[inline]
     fn judge(&self, result: &Result<Response<Body<B>>, Err>) -> Outcome {
-        result.as_ref().map_or_else(|_| self.outcome(Signal::Error), |ok| self.judge_head(ok))
+        match result {
+            Ok(response) => self.judge_head(response),
+            Err(_) => self.outcome(Signal::Error),
+        }
     }
 
     fn failed_for_another(&self, result: &Result<Response<Body<B>>, Err>) -> bool {

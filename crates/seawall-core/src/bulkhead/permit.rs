@@ -63,7 +63,8 @@ impl Guard for Permit {
     }
 
     fn before_read(&mut self) -> Result<(), Rejection> {
-        if self.seats().all(Seat::resume) { Ok(()) } else { Err(Rejection::Overloaded) }
+        let is_seated = self.own.resume() && self.in_total.as_mut().is_none_or(Seat::resume);
+        if is_seated { Ok(()) } else { Err(Rejection::Overloaded) }
     }
 
     fn after_read(&mut self, read: Read, cx: &mut Context<'_>) -> Result<(), Rejection> {

@@ -15,7 +15,10 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::BoxBody};
 use pin_project::pin_project;
-use seawall_core::protocol::{Guard, Outcome, Watch};
+use seawall_core::{
+    Rejection,
+    protocol::{Guard, Outcome, Watch},
+};
 use tower::BoxError;
 
 pub use self::buffered::Buffered;
@@ -74,6 +77,19 @@ impl<B> Body<B> {
         let inner = self.watchers.take();
         self.watchers = Some(Watchers::around(inner, guard, call, head, status_follows));
     }
+
+    /// Ends the body with an error, or for gRPC with a status in its trailers.
+    #[cold]
+    fn cut_short(self: Pin<&mut Self>, why: Rejection) -> Polled<BoxError> {
+        let mut this = self.project();
+        let is_grpc = this.watchers.take().is_some_and(|mut watchers| {
+            watchers.settle(why.outcome());
+            watchers.is_grpc()
+        });
+        this.source.set(Source::Buffered(Buffered::default()));
+        let trailers = is_grpc.then(|| Frame::trailers(render::grpc_trailers(&why)));
+        Poll::Ready(Some(trailers.ok_or_else(|| why.into())))
+    }
 }
 
 impl<B> Default for Body<B> {
@@ -89,7 +105,7 @@ impl<B> fmt::Debug for Body<B> {
 }
 
 impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> Source<B> {
-    #[inline]
+    #[inline(always)]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
         use http_body::Body;
         match self.project() {
@@ -115,29 +131,20 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> http_body::Body fo
     type Error = BoxError;
 
     #[inline]
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
-        let mut this = self.project();
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
+        let mut this = self.as_mut().project();
         let Some(watchers) = this.watchers else { return this.source.poll_frame(cx) };
 
-        let read = watchers.before_read().and_then(|()| {
-            let polled = this.source.as_mut().poll_frame(cx);
-            Ok((watchers.after_read(&polled, this.source.is_end_stream(), cx)?, polled))
-        });
-        match read {
-            Ok((Progress::Ongoing, polled)) => polled,
-            Ok((Progress::Ended, polled)) => {
-                *this.watchers = None;
-                polled
-            }
-            Err(why) => {
-                watchers.settle(why.outcome());
-                let is_grpc = watchers.is_grpc();
-                *this.watchers = None;
-                this.source.set(Source::Buffered(Buffered::default()));
-                let trailers = is_grpc.then(|| Frame::trailers(render::grpc_trailers(&why)));
-                Poll::Ready(Some(trailers.ok_or_else(|| why.into())))
-            }
+        if let Err(why) = watchers.before_read() {
+            return self.cut_short(why);
         }
+        let polled = this.source.as_mut().poll_frame(cx);
+        match watchers.after_read(&polled, this.source.is_end_stream(), cx) {
+            Ok(Progress::Ongoing) => {}
+            Ok(Progress::Ended) => *this.watchers = None,
+            Err(why) => return self.cut_short(why),
+        }
+        polled
     }
 
     #[inline]
