@@ -17,7 +17,7 @@ use tower_layer::Layer;
 
 use crate::{
     address::peer,
-    sharing::{HOP_BY_HOP, list, nominated},
+    sharing::{is_hop_by_hop, list, nominated},
 };
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -120,10 +120,6 @@ fn add_hop(headers: &mut HeaderMap, peer: IpAddr) {
     if let Ok(hops) = HeaderValue::from_bytes(&hops) {
         headers.insert(&FORWARDED_FOR, hops);
     }
-}
-
-fn is_hop_by_hop(name: &HeaderName) -> bool {
-    HOP_BY_HOP.contains(&name.as_str())
 }
 
 /// Only `Connection` can name others, and it is one of these itself.

@@ -68,7 +68,7 @@ const TRACING: &[&str] = &[
 const CONDITIONS: &[&str] =
     &["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
 
-pub(crate) const HOP_BY_HOP: &[&str] = &[
+const HOP_BY_HOP: &[&str] = &[
     "connection",
     "keep-alive",
     "proxy-authenticate",
@@ -156,6 +156,11 @@ pub(super) fn pieces<'a>(
     })
 }
 
+/// Whether a header is for this hop only, whatever `Connection` says.
+pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    HOP_BY_HOP.contains(&name.as_str())
+}
+
 /// The headers that `Connection` says are for this hop only.
 pub(crate) fn nominated(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
     list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok())
@@ -168,7 +173,7 @@ pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
     let nominated: HashSet<_> = nominated(headers).collect();
     let is_personal = |name: &HeaderName| {
         let text = name.as_str();
-        HOP_BY_HOP.contains(&text)
+        is_hop_by_hop(name)
             || TRACING.contains(&text)
             || ["ratelimit", "x-ratelimit", "x-rate-limit"]
                 .iter()

@@ -29,7 +29,7 @@ use seawall_core::{
 
 use self::{resource::Resource, stored::Stored};
 
-pub(crate) use self::fields::{HOP_BY_HOP, list, nominated};
+pub(crate) use self::fields::{is_hop_by_hop, list, nominated};
 pub use self::{
     ext::{HttpCacheExt, SharingExt},
     rules::HttpRules,
