@@ -63,6 +63,7 @@ impl Guard for Permit {
     }
 
     fn before_read(&mut self) -> Result<(), Rejection> {
+        // Spelt out, since a chain of the seats is not inlined here, and this runs on every read.
         let is_seated = self.own.resume() && self.in_total.as_mut().is_none_or(Seat::resume);
         if is_seated { Ok(()) } else { Err(Rejection::Overloaded) }
     }

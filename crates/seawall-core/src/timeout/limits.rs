@@ -42,6 +42,7 @@ pub(super) struct UploadLimits {
 }
 
 impl Limits {
+    /// As [`Deadline::earlier`], but in place: that one's copy is a cost that every call would pay.
     #[inline]
     pub(super) fn tighten(&mut self, deadline: Deadline) {
         if self.fixed.is_none_or(|fixed| deadline < fixed) {
