@@ -19,7 +19,12 @@ use tonic::{Code, Request, codec::CompressionEncoding::Gzip, service::Routes};
 use tower::{Layer, layer::layer_fn, service_fn};
 
 fn cache() -> HttpCache {
-    HttpCache::builder().default_ttl(secs(60)).unary_methods([UNARY]).build().unwrap()
+    HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(60))
+        .unary_methods([UNARY])
+        .build()
+        .unwrap()
 }
 
 fn with(name: &'static str, value: &str, script: Script) -> Request<Script> {
@@ -79,7 +84,14 @@ async fn a_client_caches_with_compression_on_and_off_and_keeps_origins_apart() {
 
 #[tokio::test]
 async fn calls_are_coalesced_on_a_server_and_on_a_client() {
-    let coalesce = || HttpCoalesce::builder().unary_methods([UNARY]).build().unwrap().http();
+    let coalesce = || {
+        HttpCoalesce::builder()
+            .audience(Audience::Headers)
+            .unary_methods([UNARY])
+            .build()
+            .unwrap()
+            .http()
+    };
     let script = |index: usize| Script::saying(["a", "b"][index % 2]).after_ms(500);
     let (guarded, bare) = (GrpcServer::behind(coalesce()).await, GrpcServer::bare().await);
     let client = ProbeClient::new(coalesce().layer(bare.channel()));
@@ -130,9 +142,12 @@ async fn only_ok_and_not_found_are_stored() {
 
 #[tokio::test]
 async fn unlisted_methods_streams_and_messages_past_the_cap_pass_through_whole() {
-    let unlisted = HttpCache::builder().default_ttl(secs(60));
+    let unlisted = HttpCache::builder().audience(Audience::Headers).default_ttl(secs(60));
     let by_mistake = ["probe.Probe/Download", "probe.Probe/Upload"];
-    let listed = HttpCache::builder().default_ttl(secs(60)).unary_methods([UNARY]);
+    let listed = HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(60))
+        .unary_methods([UNARY]);
     for cache in [unlisted, listed.unary_methods(by_mistake).max_body_size(1000)] {
         let server = GrpcServer::behind(cache.build().unwrap().http()).await;
         let (mut client, long) = (server.client(), "x".repeat(200_000));
@@ -166,7 +181,7 @@ async fn a_method_or_a_tag_is_invalidated() {
 }
 
 #[tokio::test]
-async fn a_leaders_short_deadline_does_not_fail_its_waiter() {
+async fn a_leaders_short_deadline_ends_its_own_wait_and_not_the_load() {
     let cache = cache();
     let stack = Stack::builder().cache(cache.clone()).timeout(secs(60)).build().unwrap();
     let server = GrpcServer::behind(stack.http()).await;
@@ -174,7 +189,7 @@ async fn a_leaders_short_deadline_does_not_fail_its_waiter() {
     let request = with("grpc-timeout", "500m", script.clone());
     let leader = tokio::spawn(async move { hasty.unary(request).await });
     eventually("the leader arrives", async || server.calls.count() == 1).await;
-    assert_eq!(server.client().unary(script).await.unwrap().into_inner().call, 2);
+    assert_eq!(server.client().unary(script).await.unwrap().into_inner().call, 1);
     leader.await.unwrap().unwrap_err();
 }
 
@@ -197,7 +212,10 @@ fn trailing(ends: &[End]) -> impl AsyncFn(&str) -> Answer + use<> {
         });
         std::future::ready(Ok::<_, Infallible>(grpc_reply("").map(|_| body)))
     });
-    let cache = HttpCache::builder().default_ttl(secs(10)).stale_if_error(secs(60));
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(10))
+        .stale_if_error(secs(60));
     let service = cache.unary_methods([UNARY]).build().unwrap().http().layer(origin);
     async move |timeout| {
         let head = http::Request::post(UNARY).header("content-type", "application/grpc");
@@ -226,14 +244,50 @@ async fn stale_answers_with_its_trailers_for_a_failure_that_comes_after_the_head
             ("1", "seawall; hit; detail=stale")
         );
         assert_eq!([&stale.trailers["grpc-status"], &stale.trailers["x-sum"]], ["0", "7"]);
+        sleep(secs(4)).await;
     }
     assert_eq!(ask("9S").await.trailers["grpc-status"], "7");
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_is_given_up_at_its_deadline_with_no_timeout_layer_and_its_waiter_is_not() {
+    for (ends, expected) in [([OK, None], "1"), ([Some(&[("grpc-status", "4")][..]), OK], "2")] {
+        let ask = trailing(&ends);
+        let (leader, waiter) = tokio::join!(biased; ask("50m"), ask("9S"));
+        assert_eq!((leader.header("grpc-status"), &waiter.text[5..]), ("4", expected));
+    }
+}
+
+#[tokio::test]
+async fn two_channels_behind_one_layer_share_only_if_their_requests_name_one_origin() {
+    let (us, eu) = (GrpcServer::bare().await, GrpcServer::bare().await);
+    let stack = Stack::builder()
+        .cache(cache())
+        .breaker(Breaker::builder().by_host().consecutive_failures(1));
+    let layer = stack.build().unwrap().http();
+    let mut clients = [&us, &eu].map(|server| ProbeClient::new(layer.layer(server.channel())));
+    for _round in 0..2 {
+        for client in &mut clients {
+            client.unary(Script::default()).await.unwrap();
+        }
+    }
+    assert_eq!([us.calls.count(), eu.calls.count()], [1, 1]);
+
+    clients[0].unary(Script::ending(Code::Internal)).await.unwrap_err();
+    assert_eq!(code(&clients[0].unary(Script::saying("new")).await), Code::Unavailable);
+    assert_eq!(code(&clients[1].unary(Script::saying("new")).await), Code::Ok);
+
+    for server in [&us, &eu] {
+        let origin = http::Uri::from_static("http://items.test");
+        let mut client = ProbeClient::with_origin(layer.layer(server.channel()), origin);
+        client.unary(Script::default()).await.unwrap();
+    }
+    assert_eq!([us.calls.count(), eu.calls.count()], [3, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn trailers_that_are_the_leaders_own_do_not_reach_its_waiter() {
-    let ends: [(End, _); 3] = [
-        (Some(&[("grpc-status", "4")]), "100m"),
+    let ends: [(End, _); 2] = [
         (Some(&[("grpc-status", "16")]), "9S"),
         (Some(&[("grpc-status", "0"), ("set-cookie", "id=1")]), "9S"),
     ];

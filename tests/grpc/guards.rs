@@ -1,4 +1,10 @@
-use seawall::{Layered, breaker::State, http::HttpLayer, key::ClientAddress, prelude::*};
+use seawall::{
+    Layered,
+    breaker::State,
+    http::{GuardedChannel, HttpLayer},
+    key::ClientAddress,
+    prelude::*,
+};
 use seawall_testkit::{
     call, eventually,
     grpc::{GrpcServer, Probe, ProbeClient, ProbeServer, Script, UNARY, channel_to, code, drain},
@@ -16,7 +22,12 @@ fn touchy() -> Breaker {
 async fn one_whole_stack_serves_a_server_and_a_channel() {
     let stack = Stack::builder()
         .client_limit(RateLimit::per_second(100).burst(20).by_client_ip())
-        .cache(HttpCache::builder().default_ttl(secs(30)).stale_if_error(secs(600)))
+        .cache(
+            HttpCache::builder()
+                .audience(Audience::Headers)
+                .default_ttl(secs(30))
+                .stale_if_error(secs(600)),
+        )
         .breaker(Breaker::builder())
         .timeout(secs(5))
         .bulkhead(Bulkhead::max_concurrent(64))
@@ -136,7 +147,7 @@ async fn a_layered_client_can_be_used_in_a_spawned_task() {
     let server = GrpcServer::bare().await;
     let stack = Stack::builder()
         .fallback(Fallback::service(server.channel()))
-        .cache(HttpCache::builder())
+        .cache(HttpCache::builder().audience(Audience::Headers))
         .breaker(Breaker::builder().by_route())
         .build()
         .unwrap();
@@ -187,4 +198,31 @@ async fn the_rendering_can_be_replaced_for_a_client_that_is_kept_in_a_field() {
         ProbeClient::new(layer.layer(server.channel()));
     let status = client.unary(Script::default()).await.unwrap_err();
     assert_eq!((status.code(), status.message()), (Code::Unavailable, "closed today"));
+}
+
+#[tokio::test]
+async fn a_guarded_channel_has_one_type_whatever_its_layers_and_each_method_can_be_a_route() {
+    let server = GrpcServer::bare().await;
+    let limited =
+        |stack: seawall::stack::StackBuilder<_>| stack.origin_limit(RateLimit::per_hour(1));
+    let routes = seawall::Routes::new(Stack::builder().retry(Retry::builder()))
+        .route(UNARY, limited)
+        .build()
+        .unwrap();
+    let channels = [
+        GuardedChannel::new(touchy().http().layer(server.channel())),
+        GuardedChannel::new(routes.http().layer(server.channel())),
+    ];
+    let codes = channels.map(|channel| {
+        let mut client: ProbeClient<GuardedChannel> = ProbeClient::new(channel);
+        tokio::spawn(async move {
+            client.unary(Script::default()).await.unwrap();
+            client.download(Script::default()).await.unwrap();
+            code(&client.unary(Script::default()).await)
+        })
+    });
+    assert_eq!(
+        futures_util::future::try_join_all(codes).await.unwrap(),
+        [Code::Ok, Code::ResourceExhausted]
+    );
 }

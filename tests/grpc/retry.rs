@@ -1,7 +1,7 @@
 use seawall::prelude::*;
 use seawall_testkit::{
-    eventually,
-    grpc::{GrpcServer, ProbeClient, Script, UNARY, code, drain},
+    Logs, eventually,
+    grpc::{GrpcServer, ProbeClient, Script, UNARY, channel_to, code, drain},
     ms,
     redis::free_port,
     secs,
@@ -16,6 +16,10 @@ async fn only_listed_methods_are_retried() {
         (retry.http().idempotent_methods([UNARY]), Code::Unavailable, 3),
         (retry.http().read_only_methods([UNARY]), Code::Unavailable, 3),
         (retry.http().read_only_methods([UNARY]), Code::InvalidArgument, 1),
+        (retry.http().read_only_methods(["/probe.Probe/*"]), Code::Unavailable, 3),
+        (retry.http().read_only_methods(["/probe.Other/*"]), Code::Unavailable, 1),
+        (retry.http().read_only_methods([UNARY]), Code::DeadlineExceeded, 3),
+        (retry.http().idempotent_methods([UNARY]), Code::DeadlineExceeded, 1),
     ] {
         let server = GrpcServer::bare().await;
         assert_eq!(
@@ -51,6 +55,28 @@ async fn a_retry_waits_out_the_servers_pushback_and_tells_it_how_much_time_is_le
     let waited = server.calls.starts()[1] - server.calls.starts()[0];
     assert!(echo.text == "again" && waited > ms(500), "{waited:?}");
     assert_eq!(echo.remaining_ms < Some(59_980), limit.client_limit().unwrap().refused() == 1);
+}
+
+#[tokio::test]
+async fn a_write_is_retried_when_its_channel_cannot_connect_and_is_never_hedged() {
+    let retry = Retry::builder().backoff(ms(1)).build().unwrap();
+    let dead = channel_to(([127, 0, 0, 1], free_port()).into());
+    let mut client = ProbeClient::new(retry.http().idempotent_methods([UNARY]).layer(dead));
+    assert_eq!(code(&client.unary(Script::default()).await), Code::Unavailable);
+    assert_eq!(retry.handle().extra_calls(), 2);
+
+    let server = GrpcServer::bare().await;
+    let hedge = Hedge::after(ms(10)).build().unwrap().http().idempotent_methods([UNARY]);
+    let mut client = ProbeClient::new(hedge.layer(server.channel()));
+    client.unary(Script::default().after_ms(200)).await.unwrap();
+    assert_eq!(server.calls.count(), 1);
+}
+
+#[test]
+fn a_listed_method_that_can_match_nothing_is_reported_by_name() {
+    let logs = Logs::capture(tracing::Level::ERROR);
+    let _ = Retry::builder().build().unwrap().http().read_only_methods(["shop.Shop.Get"]);
+    assert!(logs.text().contains(r#"`read_only_methods`: "shop.Shop.Get""#), "{}", logs.text());
 }
 
 #[tokio::test]

@@ -121,7 +121,7 @@ async fn a_reader_that_gives_up_on_a_pending_read_loses_its_permit() {
 #[tokio::test(start_paused = true)]
 async fn a_leaders_deadline_that_cuts_its_body_does_not_fail_its_waiters() {
     let layers = (
-        HttpCoalesce::builder().build().unwrap().http(),
+        HttpCoalesce::builder().audience(Audience::Headers).build().unwrap().http(),
         Timeout::builder().build().unwrap().http(),
     );
     let (app, path) = (site(&Calls::default()).layer(layers), "/?chunks=3&pause=100");

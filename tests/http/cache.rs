@@ -17,7 +17,12 @@ use tokio::time::sleep;
 use crate::site::{self, STATUS, serve, site};
 
 fn cache() -> HttpCache {
-    HttpCache::builder().default_ttl(secs(60)).jitter(0.0).build().unwrap()
+    HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(60))
+        .jitter(0.0)
+        .build()
+        .unwrap()
 }
 
 /// An origin whose bodies the test writes.
@@ -58,7 +63,8 @@ async fn a_response_lives_as_long_as_it_says_or_else_for_the_default() {
 
 #[tokio::test]
 async fn without_a_default_ttl_only_declared_freshness_is_stored() {
-    let (server, _) = serve(HttpCache::builder().build().unwrap().http()).await;
+    let (server, _) =
+        serve(HttpCache::builder().audience(Audience::Headers).build().unwrap().http()).await;
     for (path, texts) in [
         ("/", ["1", "2"]),
         ("/?status=404", ["3", "4"]),
@@ -102,7 +108,12 @@ async fn a_rejection_or_a_fallback_from_further_in_is_not_stored() {
 
 #[tokio::test]
 async fn a_streamed_body_reaches_its_caller_at_once_and_is_then_replayed_with_its_trailers() {
-    let cache = HttpCache::builder().default_ttl(secs(60)).max_body_wait(secs(60)).build().unwrap();
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(60))
+        .max_body_wait(secs(60))
+        .build()
+        .unwrap();
     let (server, feeds) = fed(&cache).await;
     let ask = || server.get("/").header("te", "trailers");
     let mut first = ask().head().await;
@@ -122,7 +133,12 @@ async fn a_streamed_body_reaches_its_caller_at_once_and_is_then_replayed_with_it
 
 #[tokio::test]
 async fn a_body_that_breaks_is_neither_stored_nor_replayed_as_whole() {
-    let cache = HttpCache::builder().default_ttl(secs(60)).max_body_wait(secs(60)).build().unwrap();
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(60))
+        .max_body_wait(secs(60))
+        .build()
+        .unwrap();
     let (server, feeds) = fed(&cache).await;
     let leader = server.get("/").head().await;
     let waiter = tokio::spawn(server.get("/").send());

@@ -25,9 +25,16 @@ async fn every_layer_stands_in_a_service_builder_in_any_order() {
     let layers = ServiceBuilder::new()
         .layer(Bulkhead::max_concurrent(1).build().unwrap().http())
         .layer(TraceLayer::new_for_http())
-        .layer(HttpCoalesce::builder().build().unwrap().http())
+        .layer(HttpCoalesce::builder().audience(Audience::Headers).build().unwrap().http())
         .concurrency_limit(1)
-        .layer(HttpCache::builder().default_ttl(secs(60)).build().unwrap().http())
+        .layer(
+            HttpCache::builder()
+                .audience(Audience::Headers)
+                .default_ttl(secs(60))
+                .build()
+                .unwrap()
+                .http(),
+        )
         .layer(Fallback::value(Response::new(String::from("[]"))).build().unwrap().http())
         .layer(RequestBodyLimitLayer::new(1024))
         .layer(Timeout::after(secs(5)).build().unwrap().http())
@@ -51,7 +58,14 @@ async fn a_hyper_server_takes_the_guards_as_it_is_and_the_cache_once_its_body_is
             Stack::builder().breaker(Breaker::builder()).timeout(secs(5)).build().unwrap().http(),
         )
         .map_request(|request: Request<Incoming>| request.map(BodyExt::boxed))
-        .layer(HttpCache::builder().default_ttl(secs(60)).build().unwrap().http())
+        .layer(
+            HttpCache::builder()
+                .audience(Audience::Headers)
+                .default_ttl(secs(60))
+                .build()
+                .unwrap()
+                .http(),
+        )
         .service_fn(async |_| Ok::<_, Infallible>(Response::new(Full::new(Bytes::from("hello")))));
     let _server = Running::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {

@@ -97,7 +97,9 @@ async fn what_the_cache_cannot_answer_reaches_the_origin_as_it_was_sent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stale_answer_for_a_failure_honours_the_callers_condition_and_range() {
-    let origin = Scripted::behind(&HttpCache::builder().stale_if_error(secs(60)).build().unwrap());
+    let origin = Scripted::behind(
+        &HttpCache::builder().audience(Audience::Headers).stale_if_error(secs(60)).build().unwrap(),
+    );
     origin.will_give(200, &[FRESH, TAG], DIGITS).get(&[]).await;
     sleep(secs(10)).await;
     for (field, status) in [(("if-none-match", TAG.1), 304), (("range", "bytes=0-1"), 206)] {

@@ -26,7 +26,7 @@ async fn assert_lifetime(cache: HttpCache, status: u16, fields: Fields<'_>, seco
 
 #[tokio::test(start_paused = true)]
 async fn a_lifetime_is_guessed_only_when_that_is_switched_on_and_the_status_allows() {
-    let cache = || HttpCache::builder().jitter(0.0);
+    let cache = || HttpCache::builder().audience(Audience::Headers).jitter(0.0);
     assert_lifetime(cache().build().unwrap(), 200, &[MADE, HOUR_OLD], 0).await;
     for (status, fields, seconds) in [
         (200, &[MADE, HOUR_OLD][..], 360),
@@ -46,7 +46,7 @@ async fn a_lifetime_is_guessed_only_when_that_is_switched_on_and_the_status_allo
 #[tokio::test(start_paused = true)]
 async fn a_targeted_field_replaces_cache_control_but_lifts_no_ban() {
     const CDN: &str = "cdn-cache-control";
-    let cache = || HttpCache::builder().jitter(0.0);
+    let cache = || HttpCache::builder().audience(Audience::Headers).jitter(0.0);
     assert_lifetime(cache().build().unwrap(), 200, &[FRESH, (CDN, "max-age=60")], 10).await;
     for (general, targeted, seconds) in [
         ("max-age=10", "max-age=60", 60),
@@ -74,14 +74,16 @@ async fn any_status_that_declares_its_freshness_is_stored_unless_it_must_be_unde
         (200, "max-age=10, must-understand", 10),
         (299, "max-age=10, must-understand", 0),
     ] {
-        let cache = HttpCache::builder().jitter(0.0).build().unwrap();
+        let cache = HttpCache::builder().audience(Audience::Headers).jitter(0.0).build().unwrap();
         assert_lifetime(cache, status, &[MADE, ("cache-control", directives)], seconds).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_that_declares_its_freshness_does_not_replace_the_last_good_response() {
-    let origin = Scripted::behind(&HttpCache::builder().stale_if_error(secs(60)).build().unwrap());
+    let origin = Scripted::behind(
+        &HttpCache::builder().audience(Audience::Headers).stale_if_error(secs(60)).build().unwrap(),
+    );
     origin.will_give(200, &[FRESH], "good").get(&[]).await;
     sleep(secs(10)).await;
     for _ in 0..2 {
@@ -98,7 +100,8 @@ async fn age_counts_the_time_since_the_date_and_the_time_in_transit() {
     assert!((100..110).contains(&hit.header("age").parse::<u32>().unwrap()), "{hit:?}");
     assert_eq!(hit.header("date"), date);
 
-    let app = site(&Calls::default()).layer(HttpCache::builder().build().unwrap().http());
+    let app = site(&Calls::default())
+        .layer(HttpCache::builder().audience(Audience::Headers).build().unwrap().http());
     for (stated, age) in [("5", "8"), ("5,50", "8"), ("old", "3"), ("-5", "3")] {
         let path = format!("/?cache-control=max-age=60&delay=3000&age={stated}");
         call(&app, get(&path)).await.unwrap();
@@ -117,7 +120,11 @@ async fn a_callers_directives_count_only_when_the_user_says_so() {
         (("pragma", "no-cache"), true),
         (("cache-control", "max-age=8"), false),
     ] {
-        let obedient = HttpCache::builder().obey_request_cache_control().build().unwrap();
+        let obedient = HttpCache::builder()
+            .audience(Audience::Headers)
+            .obey_request_cache_control()
+            .build()
+            .unwrap();
         for (origin, reloads) in [(Scripted::new(), false), (Scripted::behind(&obedient), reloads)]
         {
             origin.will_give(200, &[FRESH, TAG], "old").will_give(200, &[FRESH], "new");

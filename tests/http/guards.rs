@@ -167,7 +167,12 @@ async fn bad_request_headers_never_panic() {
         seawall::key::ClientAddress::new().trusted_proxies(["127.0.0.1"]).deny(["192.0.2.0/24"]);
     let stack = Stack::builder()
         .client_limit(RateLimit::per_second(100_000).by_client(address))
-        .cache(HttpCache::builder().default_ttl(secs(1)).partition_by_header("x-tenant"))
+        .cache(
+            HttpCache::builder()
+                .audience(Audience::Headers)
+                .default_ttl(secs(1))
+                .partition_by_header("x-tenant"),
+        )
         .breaker(Breaker::builder().by_host())
         .timeout(secs(5))
         .bulkhead(Bulkhead::max_concurrent(4).by_header("x-tenant"));
@@ -194,8 +199,10 @@ async fn bad_request_headers_never_panic() {
         &[b','; 8000],
     ];
     for (name, value) in names.into_iter().flat_map(|name| values.map(|value| (name, value))) {
+        let hides_address = name == "x-forwarded-for" && value.iter().any(|byte| *byte != b',');
         for ask in [server.get("/"), server.post("/")] {
-            assert_eq!(ask.header(name, value).await.status, 200, "{name}: {value:?}");
+            let status = ask.header(name, value).await.status;
+            assert_eq!(status, if hides_address { 403 } else { 200 }, "{name}: {value:?}");
         }
     }
 }

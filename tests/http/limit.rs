@@ -1,11 +1,13 @@
+use axum::Router;
 use seawall::{
     key::{ClientAddress, ForwardingHeader},
     prelude::*,
 };
-use seawall_testkit::{Calls, Logs, http::Server, ms};
+use seawall_testkit::{Calls, Logs, call, http::Server, ms, secs};
+use tokio::time::sleep;
 use tracing::Level;
 
-use crate::site::{serve, site};
+use crate::site::{get, serve, site};
 
 async fn statuses(server: &Server, header: &'static str, values: &[&str]) -> Vec<u16> {
     let mut statuses = Vec::new();
@@ -105,13 +107,94 @@ async fn without_a_peer_address_all_share_a_key_and_one_line_names_the_fix() {
 }
 
 #[tokio::test]
-async fn lists_of_networks_that_cannot_apply_for_want_of_a_peer_address_are_reported_too() {
+async fn a_deny_list_refuses_a_caller_whose_address_is_unknown() {
     let logs = Logs::capture(Level::INFO);
-    let deny = ClientAddress::new().deny(["127.0.0.1"]);
+    let deny = ClientAddress::new().trusted_proxies(["127.0.0.1"]).deny(["192.0.2.1"]);
     let limit = RateLimit::per_hour(9).by_route().screen_clients(deny).build().unwrap();
     let server = Server::without_connect_info(site(&Calls::default()).layer(limit.http())).await;
-    server.get("/").await;
-    assert!(logs.text().contains("no list of networks applies"));
+    assert_eq!(server.get("/").await.status, 403);
+    assert!(logs.text().contains("a deny list refuses them all"));
+
+    let (server, _) = serve(limit.http()).await;
+    assert_eq!(statuses(&server, "x-forwarded-for", &["unknown", "192.0.2.2"]).await, [403, 200]);
+}
+
+#[tokio::test]
+async fn two_lists_of_networks_both_apply() {
+    let lists = || ClientAddress::new().trusted_proxies(["127.0.0.1"]);
+    let limit = RateLimit::per_hour(1)
+        .screen_clients(lists().deny(["192.0.2.1"]).allow(["192.0.2.2", "192.0.2.3"]))
+        .screen_clients(lists().deny(["192.0.2.2"]).allow(["192.0.2.4"]));
+    let (server, _) = serve(limit.build().unwrap().http()).await;
+    let clients = [1, 2, 3, 3, 4, 4, 5, 5].map(|host| format!("192.0.2.{host}"));
+    assert_eq!(
+        statuses(&server, "x-forwarded-for", &clients.each_ref().map(|client| &**client)).await,
+        [403, 403, 200, 200, 200, 200, 200, 429]
+    );
+}
+
+#[tokio::test]
+async fn two_keys_both_apply_even_if_a_request_lacks_one() {
+    let limit = RateLimit::per_hour(1).by_header("a").by_header("b").build().unwrap();
+    let (server, _) = serve(limit.http()).await;
+    let requests: [&[_]; 6] = [
+        &[("a", "1"), ("b", "1")],
+        &[("a", "2"), ("b", "1")],
+        &[("a", "1"), ("b", "2")],
+        &[("a", "1")],
+        &[("b", "1")],
+        &[],
+    ];
+    for expected in [200, 429] {
+        for headers in requests {
+            assert_eq!(server.get("/").headers(headers).await.status, expected, "{headers:?}");
+        }
+    }
+    assert_eq!([("2", "1"), ("2", "2")].map(|key| limit.handle().key(key).remaining()), [0, 1]);
+}
+
+#[tokio::test]
+async fn a_nested_service_is_one_route_and_so_is_the_fallback() {
+    let inner = || Router::new().fallback(async || "inner");
+    let limit = RateLimit::per_hour(1).by_route().build().unwrap();
+    let app = Router::new()
+        .nest_service("/v1/a", inner())
+        .nest_service("/v1/{tenant}/b", inner())
+        .fallback(async || "outer")
+        .layer(limit.http());
+    let server = Server::start(app).await;
+    for (path, status) in [
+        ("/v1/a/1", 200),
+        ("/v1/a/2/3", 429),
+        ("/v1/ada/b/1", 200),
+        ("/v1/bo/b/2", 429),
+        ("/x", 200),
+        ("/y", 429),
+    ] {
+        assert_eq!(server.get(path).await.status, status, "{path}");
+    }
+    assert_eq!(server.get("/z").header("content-type", "application/grpc").await.status, 429);
+    assert_eq!(limit.handle().key("/v1/a").remaining(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_window_of_the_quota_header_ends_when_another_call_could_pass() {
+    let limit = || RateLimit::per_minute(60).name("api").quota_headers();
+    for (limit, window) in [(limit(), 1), (limit().sliding_window(), 20)] {
+        let app = site(&Calls::default()).layer(limit.build().unwrap().http());
+        let ask = async || call(&app, get("/")).await.unwrap();
+        ask().await;
+        sleep(secs(40)).await;
+        let mut last = ask().await;
+        while !last.headers()["ratelimit"].to_str().unwrap().contains("r=0") {
+            last = ask().await;
+        }
+        assert_eq!(last.headers()["ratelimit"], format!(r#""api";r=0;t={window}"#));
+        sleep(secs(window) - ms(1)).await;
+        assert_eq!(ask().await.status(), 429);
+        sleep(ms(1)).await;
+        assert_eq!(ask().await.status(), 200);
+    }
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ enum Side {
 }
 
 fn cache() -> HttpCache {
-    HttpCache::builder().default_ttl(secs(60)).build().unwrap()
+    HttpCache::builder().audience(Audience::Headers).default_ttl(secs(60)).build().unwrap()
 }
 
 /// A server for each side of the cache that the layer can be on, and for each path.

@@ -1,12 +1,15 @@
 use axum::{Router, body::Body, routing::any};
-use http::{Method, StatusCode};
+use http::{Method, Request, StatusCode};
 use parking_lot::Mutex;
-use seawall::{http::Parts, prelude::*};
+use seawall::{balance::Upstream, http::Parts, prelude::*};
 use seawall_testkit::{
-    Calls, call, eventually,
-    http::{Answer, Server, client, trickle},
-    ms, secs,
+    Calls, Running, call, eventually,
+    http::{Answer, Server, client, listen, trickle},
+    ms,
+    redis::free_port,
+    secs,
 };
+use tokio::io::AsyncReadExt;
 
 use crate::site::{get, serve, site};
 
@@ -20,7 +23,12 @@ async fn only_idempotent_methods_and_what_the_user_allows_are_retried() {
     for (method, header, status, calls) in [
         (Method::GET, "x", 503, 3),
         (Method::PUT, "x", 500, 3),
-        (Method::DELETE, "x", 502, 3),
+        (Method::DELETE, "x", 503, 3),
+        (Method::GET, "x", 504, 3),
+        // These come from a proxy, behind which the write may still be running.
+        (Method::DELETE, "x", 502, 1),
+        (Method::PUT, "x", 504, 1),
+        (Method::POST, "idempotency-key", 504, 3),
         (Method::GET, "x", 404, 1),
         (Method::GET, "x", 429, 1),
         (Method::POST, "x", 503, 1),
@@ -35,6 +43,37 @@ async fn only_idempotent_methods_and_what_the_user_allows_are_retried() {
             (status, total.to_string()),
             "{method} {status}"
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_timed_out_is_not_sent_again() {
+    let stack = Stack::builder().retry(Retry::builder()).timeout(secs(1)).build().unwrap();
+    for (method, expected) in [(Method::GET, 3), (Method::PUT, 1), (Method::DELETE, 1)] {
+        let (calls, mut request) = (Calls::default(), get("/?delay=2000"));
+        *request.method_mut() = method.clone();
+        let status = call(&stack.http().layer(site(&calls)), request).await.unwrap().status();
+        assert_eq!((status.as_u16(), calls.count()), (504, expected), "{method}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_is_sent_again_if_it_never_connected_but_not_if_its_reply_was_lost() {
+    let (listener, hangs_up) = listen().await;
+    let _server = Running::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let _ = stream.read(&mut [0; 1024]).await;
+        }
+    });
+    let refuses = ([127, 0, 0, 1], free_port()).into();
+    for (address, retries) in [(refuses, 2), (hangs_up, 0)] {
+        let retry = Retry::builder().backoff(ms(1)).build().unwrap();
+        let put = || Request::put(format!("http://{address}/")).body(Body::from("1")).unwrap();
+        let upstream = Upstream::new(&format!("http://{address}")).unwrap();
+        assert_eq!(call(&retry.http().layer(upstream), put()).await.unwrap().status(), 502);
+        assert_eq!(retry.handle().extra_calls(), retries);
+        call(&retry.http().layer(client()), put()).await.unwrap_err();
+        assert_eq!(retry.handle().extra_calls(), 2 * retries);
     }
 }
 

@@ -45,7 +45,9 @@ async fn a_304_renews_the_response_and_updates_the_headers_that_are_not_tied_to_
 
 #[tokio::test(start_paused = true)]
 async fn a_no_cache_response_is_revalidated_each_time_and_never_stands_in_for_a_failure() {
-    let origin = Scripted::behind(&HttpCache::builder().stale_if_error(secs(60)).build().unwrap());
+    let origin = Scripted::behind(
+        &HttpCache::builder().audience(Audience::Headers).stale_if_error(secs(60)).build().unwrap(),
+    );
     let first =
         origin.will_give(200, &[("cache-control", "no-cache"), TAG], "stored").get(&[]).await;
     assert_eq!(first.header("cache-status"), "seawall; fwd=miss");
@@ -58,7 +60,10 @@ async fn a_no_cache_response_is_revalidated_each_time_and_never_stands_in_for_a_
 
 #[tokio::test(start_paused = true)]
 async fn a_no_cache_response_is_not_served_unchecked_for_being_kept_warm() {
-    let (cache, calls) = (HttpCache::builder().build().unwrap(), seawall_testkit::Calls::default());
+    let (cache, calls) = (
+        HttpCache::builder().audience(Audience::Headers).build().unwrap(),
+        seawall_testkit::Calls::default(),
+    );
     let path = "/?cache-control=no-cache&etag=a";
     cache.keep_warm(crate::site::site(&calls), secs(10), || crate::site::get(path)).unwrap();
     sleep(secs(1)).await;
@@ -96,12 +101,12 @@ async fn a_304_that_is_one_callers_own_reaches_nobody_else() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_304_for_another_version_renews_nothing() {
+async fn after_a_304_for_another_version_the_origin_is_asked_again_without_conditions() {
     let origin = expired(&[FRESH, TAG]).await;
-    let leader = origin.will_give(304, &[("etag", "\"b\"")], "").get(&[]).await;
-    assert_eq!((&*leader.text, leader.header("etag")), ("stored", ""));
-    assert_eq!(origin.get(&[]).await.text, "unscripted");
-    assert_eq!(origin.was_sent("if-none-match"), "");
+    origin.will_give(304, &[("etag", "\"b\"")], "").will_give(200, &[FRESH], "new");
+    let (leader, waiter) = tokio::join!(origin.get(&[("accept", "a")]), origin.get(&[]));
+    assert_eq!((&*leader.text, &*waiter.text, origin.calls()), ("new", "new", 3));
+    assert_eq!(["if-none-match", "accept"].map(|name| origin.was_sent(name)), ["", "a"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +120,11 @@ async fn a_response_that_a_caller_may_not_be_given_is_not_revalidated_for_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_background_refresh_revalidates_the_whole_and_keeps_its_tags() {
-    let cache = HttpCache::builder().stale_while_revalidate(secs(60)).build().unwrap();
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .stale_while_revalidate(secs(60))
+        .build()
+        .unwrap();
     let origin = Scripted::behind(&cache);
     let head = Response::builder().header(FRESH.0, FRESH.1).header(TAG.0, TAG.1);
     let tagged = head.extension(CacheTags::new(["shop"])).body("stored".into()).unwrap();
@@ -162,8 +171,7 @@ async fn a_304_about_another_version_or_variant_is_stored_nowhere() {
     ] {
         let origin = expired(&[FRESH, validator]).await;
         origin.will_give(304, &[("cache-control", "max-age=3600"), said], "");
-        let once = origin.get(&[("if-none-match", TAG.1)]).await;
-        assert_eq!((&*once.text, once.header("cache-control")), ("stored", "no-store"), "{said:?}");
+        assert_eq!(origin.get(&[("if-none-match", TAG.1)]).await.text, "unscripted", "{said:?}");
         assert_eq!(origin.will_give(200, &[FRESH], "new").get(&[]).await.text, "new", "{said:?}");
     }
 }
@@ -191,4 +199,13 @@ async fn the_time_that_a_body_takes_counts_towards_its_age() {
     let head = Response::builder().header("cache-control", "max-age=2").header("content-length", 1);
     origin.will_respond(head.body(body).unwrap()).get(&[]).await;
     assert_eq!(origin.will_give(200, &[], "new").get(&[]).await.text, "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bare_304_renews_a_public_response_for_a_cache_with_no_audience() {
+    let origin = Scripted::behind(&HttpCache::builder().build().unwrap());
+    origin.will_give(200, &[("cache-control", "public, max-age=10"), TAG], "stored").get(&[]).await;
+    sleep(secs(10)).await;
+    origin.will_give(304, &[TAG], "").get(&[]).await;
+    assert_eq!((&*origin.get(&[]).await.text, origin.calls()), ("stored", 2));
 }

@@ -29,7 +29,7 @@ pub(crate) struct Scripted {
 
 impl Scripted {
     pub(crate) fn new() -> Self {
-        Self::behind(&HttpCache::builder().jitter(0.0).build().unwrap())
+        Self::behind(&HttpCache::builder().audience(Audience::Headers).jitter(0.0).build().unwrap())
     }
 
     pub(crate) fn behind(cache: &HttpCache) -> Self {
@@ -59,6 +59,11 @@ impl Scripted {
 
     pub(crate) async fn get(&self, fields: Fields<'_>) -> Answer {
         self.ask(Method::GET, "/", fields).await
+    }
+
+    /// A plain GET, whose body is left unread.
+    pub(crate) async fn head(&self) -> Response {
+        call(&self.app, <Request>::default()).await.unwrap()
     }
 
     pub(crate) async fn ask(&self, method: Method, path: &str, fields: Fields<'_>) -> Answer {

@@ -20,7 +20,7 @@ const ADA: Headers = &[("authorization", "ada")];
 const BO: Headers = &[("authorization", "bo")];
 
 fn cache() -> HttpCache {
-    HttpCache::builder().default_ttl(secs(60)).build().unwrap()
+    HttpCache::builder().audience(Audience::Headers).default_ttl(secs(60)).build().unwrap()
 }
 
 /// The second request arrives while the first is at the origin.
@@ -42,7 +42,9 @@ async fn together(
 async fn shared(query: &str, first: Headers, second: Headers) -> [bool; 3] {
     let path = format!("/?{query}");
     let coalesced = async {
-        let (server, calls) = serve(HttpCoalesce::builder().build().unwrap().http()).await;
+        let (server, calls) =
+            serve(HttpCoalesce::builder().audience(Audience::Headers).build().unwrap().http())
+                .await;
         together(&server, &calls, &path, first, second).await;
         calls.count() == 1
     };
@@ -99,6 +101,15 @@ async fn these_are_shared() {
             ("cache-control=s-maxage=60", NONE, &[("cookie", "bo")]),
             ("cache-control=max-age=60&status=403", NONE, NONE),
             ("status=404", NONE, NONE),
+            ("", NONE, &[("forwarded", "for=192.0.2.1")]),
+            ("", &[("host", "a.test")], &[("host", "A.test:80")]),
+            (
+                "cache-control=max-age=60&content-encoding=gzip",
+                &[("accept-encoding", "gzip")],
+                &[("accept-encoding", "br, gzip")],
+            ),
+            // The origin takes no notice of what callers accept.
+            ("cache-control=max-age=60&content-encoding=gzip", NONE, NONE),
             ("chunks=3&pause=20", NONE, NONE),
         ],
     )
@@ -129,7 +140,31 @@ async fn these_are_never_shared() {
             ("", &[("x-tenant", "1")], &[("x-tenant", "2")]),
             ("", &[("x-tenant", "1"), ("connection", "x-tenant")], NONE),
             ("", &[("x-forwarded-host", "evil.test")], NONE),
-            ("", NONE, &[("forwarded", "for=192.0.2.1")]),
+            ("cache-control=s-maxage=60", NONE, &[("forwarded", "for=192.0.2.1;host=evil.test")]),
+            ("cache-control=s-maxage=60", &[("x-forwarded-host", "evil.test")], NONE),
+            (
+                "cache-control=s-maxage=60",
+                &[("x-forwarded-proto", "http")],
+                &[("x-forwarded-proto", "https")],
+            ),
+            (
+                "cache-control=s-maxage=60",
+                &[("x-forwarded-prefix", "/a")],
+                &[("x-forwarded-prefix", "/b")],
+            ),
+            ("cache-control=s-maxage=60", &[("host", "a.test")], &[("host", "a.test:443")]),
+            (
+                "cache-control=s-maxage=60&content-encoding=gzip",
+                &[("accept-encoding", "gzip")],
+                NONE,
+            ),
+            (
+                "content-encoding=br",
+                &[("accept-encoding", "gzip, br")],
+                &[("accept-encoding", "gzip")],
+            ),
+            ("", &[("accept-language", "de,en;q=0.5")], &[("accept-language", "en,de;q=0.5")]),
+            ("", &[("accept", "application/json")], &[("accept", "text/html")]),
             ("cache-control=no-cache", &[("x-user", "ada")], &[("x-user", "bo")]),
             ("status=500", &[("x-user", "ada")], &[("x-user", "bo")]),
             ("status=400", NONE, NONE),
@@ -148,12 +183,25 @@ async fn these_go_to_waiters_and_are_not_stored() {
         [true, true, false],
         &[
             ("status=500", NONE, NONE),
+            ("cache-control=max-age=60&age=60", NONE, NONE),
+            ("", &[("cache-control", "no-store")], NONE),
+        ],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn these_have_no_lifetime_and_so_are_shared_only_by_a_coalescer() {
+    assert_all(
+        [true, false, false],
+        &[
             ("status=302", NONE, NONE),
             ("cache-control=no-cache", NONE, NONE),
+            ("cache-control=no-cache&etag=a", NONE, NONE),
+            ("cache-control=no-cache&etag=a", &[("cache-control", "no-store")], NONE),
             ("cache-control=max-age=0", NONE, NONE),
-            ("cache-control=max-age=60&age=60", NONE, NONE),
+            ("cache-control=max-age=0,stale-if-error=60", NONE, NONE),
             ("expires=0", NONE, NONE),
-            ("", &[("cache-control", "no-store")], NONE),
         ],
     )
     .await;
@@ -214,6 +262,7 @@ async fn nested_routers_and_queries_have_keys_of_their_own() {
 #[tokio::test]
 async fn the_lists_of_credentials_and_harmless_headers_can_be_extended() {
     let cache = HttpCache::builder()
+        .audience(Audience::Headers)
         .default_ttl(secs(60))
         .credential_header("x-user")
         .harmless_header("x-colour");
@@ -243,8 +292,15 @@ async fn a_partition_gives_each_user_entries_of_their_own() {
     struct User(&'static str);
     let path = "/?cache-control=max-age=60";
 
-    let (server, _) =
-        serve(HttpCache::builder().partition_by_header("x-user").build().unwrap().http()).await;
+    let (server, _) = serve(
+        HttpCache::builder()
+            .audience(Audience::Headers)
+            .partition_by_header("x-user")
+            .build()
+            .unwrap()
+            .http(),
+    )
+    .await;
     let ask = |user, headers| server.get(path).header("x-user", user).headers(headers);
     for (user, headers, text) in
         [("t", ADA, "1 t ada"), ("t", BO, "2 t bo"), ("u", ADA, "3 u ada"), ("t", ADA, "1 t ada")]

@@ -26,6 +26,7 @@ async fn stale_answers_for_a_failure_for_as_long_as_the_user_or_the_response_all
         ("status=404", 0),
     ] {
         let cache = HttpCache::builder()
+            .audience(Audience::Headers)
             .default_ttl(secs(10))
             .stale_if_error(secs(60))
             .jitter(0.0)
@@ -49,8 +50,11 @@ async fn stale_answers_for_a_failure_for_as_long_as_the_user_or_the_response_all
 
 #[tokio::test(start_paused = true)]
 async fn a_resource_that_is_gone_or_has_turned_private_is_not_served_stale_afterwards() {
-    let cache =
-        HttpCache::builder().default_ttl(secs(10)).stale_if_error(secs(600)).negative_ttl(ms(0));
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .default_ttl(secs(10))
+        .stale_if_error(secs(600))
+        .negative_ttl(ms(0));
     let app = site(&Calls::default()).layer(cache.build().unwrap().http());
     ask(&app, "/", 200).await;
     sleep(secs(10)).await;
@@ -60,6 +64,7 @@ async fn a_resource_that_is_gone_or_has_turned_private_is_not_served_stale_after
 #[tokio::test(start_paused = true)]
 async fn a_refresh_goes_through_the_guards_and_stale_answers_for_an_open_circuit() {
     let cache = HttpCache::builder()
+        .audience(Audience::Headers)
         .default_ttl(secs(10))
         .stale_while_revalidate(secs(10))
         .stale_if_error(secs(600));
@@ -87,8 +92,14 @@ async fn a_refresh_goes_through_the_guards_and_stale_answers_for_an_open_circuit
 #[tokio::test(start_paused = true)]
 async fn not_found_and_gone_are_remembered_briefly() {
     for status in [404, 410] {
-        let app = site(&Calls::default())
-            .layer(HttpCache::builder().default_ttl(secs(600)).build().unwrap().http());
+        let app = site(&Calls::default()).layer(
+            HttpCache::builder()
+                .audience(Audience::Headers)
+                .default_ttl(secs(600))
+                .build()
+                .unwrap()
+                .http(),
+        );
         ask(&app, "/", status).await;
         sleep(secs(4)).await;
         assert_eq!(ask(&app, "/", 200).await.status, status);
@@ -99,7 +110,8 @@ async fn not_found_and_gone_are_remembered_briefly() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hot_url_is_loaded_before_anyone_asks_and_can_be_written_through() {
-    let (cache, calls) = (HttpCache::builder().build().unwrap(), Calls::default());
+    let (cache, calls) =
+        (HttpCache::builder().audience(Audience::Headers).build().unwrap(), Calls::default());
     let app = site(&calls).layer(cache.http());
     cache.keep_warm(site(&calls), secs(10), || get("/hot")).unwrap().loaded().await;
     sleep(secs(25)).await;

@@ -2,8 +2,12 @@
 
 use http::Method;
 use seawall::prelude::*;
+use seawall_testkit::{Calls, call, secs};
 
-use crate::scripted::{FRESH, Fields, Scripted};
+use crate::{
+    scripted::{FRESH, Fields, Scripted},
+    site::{get, site},
+};
 
 #[tokio::test(start_paused = true)]
 async fn vary_ignores_only_differences_that_have_no_meaning() {
@@ -25,7 +29,7 @@ async fn vary_ignores_only_differences_that_have_no_meaning() {
 
 #[tokio::test(start_paused = true)]
 async fn the_oldest_variants_make_way_and_an_invalidation_drops_the_rest() {
-    let cache = HttpCache::builder().build().unwrap();
+    let cache = HttpCache::builder().audience(Audience::Headers).build().unwrap();
     let origin = Scripted::behind(&cache);
     let ask = async |colour: usize| origin.get(&[("colour", &colour.to_string())]).await.text;
     for colour in 0..400 {
@@ -34,8 +38,8 @@ async fn the_oldest_variants_make_way_and_an_invalidation_drops_the_rest() {
     }
     assert_eq!(cache.stats().entries, 1 + 256);
     assert_eq!(
-        [ask(143).await, ask(144).await, ask(399).await],
-        ["unscripted", "stored", "stored"]
+        [ask(144).await, ask(399).await, ask(143).await],
+        ["stored", "stored", "unscripted"]
     );
     cache.invalidate("/").await.unwrap();
     assert_eq!([ask(0).await, ask(399).await], ["unscripted"; 2]);
@@ -59,4 +63,81 @@ async fn a_write_invalidates_the_urls_that_its_response_names_on_its_own_host() 
         let after = origin.ask(Method::GET, "/items/7?full", SHOP).await;
         assert_eq!(after.text != "old", is_dropped, "{field:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_or_a_purge_reaches_a_page_under_any_spelling_of_its_url() {
+    let spellings = [
+        ("shop.test", "/~f%C3%A9"),
+        ("SHOP.test:80", "/~f%c3%a9"),
+        ("shop.test:443", "/%7Ef%C3%A9"),
+        ("shop.test:", "/x/../~fé"),
+    ];
+    for (stored, changed) in
+        spellings.into_iter().flat_map(|one| spellings.map(|other| (one, other)))
+    {
+        let cache = HttpCache::builder().public().default_ttl(secs(60)).build().unwrap();
+        let origin = Scripted::behind(&cache);
+        let ask = async |method, (host, path)| origin.ask(method, path, &[("host", host)]).await;
+        for how in ["write", "path", "url"] {
+            ask(Method::GET, stored).await;
+            assert_eq!(ask(Method::GET, stored).await.header("cache-status"), "seawall; hit");
+            match how {
+                "write" => drop(ask(Method::PUT, changed).await),
+                "path" => cache.invalidate(changed.1).await.unwrap(),
+                _ => {
+                    cache.invalidate(&format!("https://{}{}", changed.0, changed.1)).await.unwrap()
+                }
+            }
+            let status = ask(Method::GET, stored).await.headers["cache-status"].clone();
+            assert_eq!(status, "seawall; fwd=miss", "{stored:?}, then a {how} of {changed:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_router_makes_of_a_rare_spelling_does_not_answer_the_usual_one() {
+    for (rare, status, is_shared) in
+        [("/a%c3%a9", 200, true), ("/a%c3%a9", 404, false), ("/%61%C3%A9", 200, false)]
+    {
+        let origin = Scripted::new();
+        origin.will_give(status, &[FRESH], "rare").ask(Method::GET, rare, &[]).await;
+        let usual = origin.ask(Method::GET, "/a%C3%A9", &[]).await;
+        assert_eq!(usual.text == "rare", is_shared, "{rare} {status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_takes_the_url_that_the_caller_asked_a_proxy_for() {
+    let cases: [(Fields<'_>, _); 3] = [
+        (&[("x-forwarded-host", "shop.test, edge.test")], "https://shop.test/a"),
+        (&[("forwarded", "for=192.0.2.1;Host=\"shop.test:443\"")], "https://shop.test/a"),
+        (&[("x-forwarded-prefix", "/shop/")], "http://inner.test/shop/a"),
+    ];
+    for (reported, url) in cases {
+        let cache = HttpCache::builder().public().default_ttl(secs(60)).build().unwrap();
+        let (origin, fields) =
+            (Scripted::behind(&cache), [reported, &[("host", "inner.test")]].concat());
+        for (purged, calls) in [(url, 1), ("https://other.test/a", 1), (url, 2)] {
+            cache.invalidate(purged).await.unwrap();
+            origin.ask(Method::GET, "/a", &fields).await;
+            assert_eq!(origin.calls(), calls, "{reported:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_balancers_behind_one_cache_or_coalescer_never_answer_for_each_other() {
+    let cache = HttpCache::builder().public().default_ttl(secs(60)).build().unwrap();
+    let coalesce = HttpCoalesce::builder().public().build().unwrap();
+    let calls = Calls::default();
+    let region =
+        || Balancer::round_robin().over([("only", site(&calls))]).unwrap().http().service();
+    let ask = || get("/?delay=10");
+    let (us, eu) = (cache.http().layer(region()), cache.http().layer(region()));
+    let _ = tokio::join!(call(&us, ask()), call(&eu, ask()), call(&us, ask()), call(&eu, ask()));
+    assert_eq!(calls.count(), 2);
+    let (us, eu) = (coalesce.http().layer(region()), coalesce.http().layer(region()));
+    let _ = tokio::join!(call(&us, ask()), call(&eu, ask()), call(&us, ask()), call(&eu, ask()));
+    assert_eq!(calls.count(), 4);
 }

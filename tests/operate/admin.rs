@@ -14,8 +14,7 @@ use crate::config;
 const TOKEN: &str = "correct horse battery";
 
 async fn site(admin: AdminBuilder) -> Server {
-    let settings =
-        "cache.default_ttl = '1h'\nclient_limit.key = 'header:x-user'\n[breaker]\n[bulkhead]";
+    let settings = "cache = { audience = 'public', default_ttl = '1h' }\nclient_limit.key = 'header:x-user'\n[breaker]\n[bulkhead]";
     let (stack, calls) = (config(settings).build("api").await.unwrap(), Calls::default());
     let item = get(async move || ([("cache-tag", "items")], calls.enter().number.to_string()));
     let app = Router::new().route("/{item}", item).layer(stack.http());
@@ -94,7 +93,7 @@ async fn an_operator_forces_a_breaker_and_invalidates_urls_tags_and_typed_keys()
 
 #[tokio::test]
 async fn a_coalescer_and_a_hedge_are_shown_by_their_own_names() {
-    let stack = config("[coalesce]\n[hedge]").build("").await.unwrap();
+    let stack = config("coalesce.audience = 'public'\n[hedge]").build("").await.unwrap();
     let snapshot = Admin::builder().watch("", &stack).build().unwrap().snapshot();
     let names: Vec<_> = snapshot.as_object().unwrap().keys().collect();
     assert_eq!(names, ["coalesce", "hedge", "timeout"]);

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Router, routing::get};
-use seawall::config::StackConfig;
+use seawall::{config::StackConfig, http::Audience};
 use seawall_testkit::{
     Calls, Job,
     grpc::{GrpcServer, Script, UNARY},
@@ -13,6 +13,15 @@ use serde::Deserialize;
 use crate::config;
 
 const EVERY_KEY: &str = include_str!("config-v1.toml");
+const STATUSES: &str = "[statuses]\nfailure = [500]\nretry = [500]";
+const CALLERS: &str = "trusted_callers = ";
+const LATER_KEYS: &str = "[cache]
+audience = 'headers'
+default_ttl = '1m'
+vary_on = ['Accept-Language']
+ignore_query = ['utm_*']
+ignore_cookies = ['_ga*']";
+const LIMITS_URL: &str = "limits_url = ";
 
 fn problem(text: &str) -> String {
     match toml::from_str::<StackConfig>(text) {
@@ -24,32 +33,59 @@ fn problem(text: &str) -> String {
 /// The names that an error offers in place of an unknown one.
 fn offered(text: &str) -> Vec<String> {
     let problem = problem(text);
-    let (_, names) = problem.split_once("expected").unwrap();
+    let (_, names) = problem.split_once("expected").unwrap_or_default();
     names.split('`').skip(1).step_by(2).map(Into::into).collect()
+}
+
+/// The tables that have keys of their own.
+fn tables() -> impl Iterator<Item = String> {
+    offered("[unknown]")
+        .into_iter()
+        .filter(|table| !["custom", "policies", "routes"].contains(&&**table))
 }
 
 #[test]
 fn the_first_format_opens_and_the_manual_has_every_key() {
     let stacks: BTreeMap<String, StackConfig> = toml::from_str(EVERY_KEY).unwrap();
-    assert_eq!(
-        stacks.values().map(StackConfig::check).collect::<Vec<_>>(),
-        [Ok(()), Ok(()), Ok(())]
-    );
+    let in_a_proxy =
+        |stack: &StackConfig| stack.clone().default_audience(Audience::Headers).check();
+    assert_eq!(stacks.values().map(in_a_proxy).collect::<Vec<_>>(), [Ok(()), Ok(()), Ok(())]);
+    let in_an_app = stacks.values().map(|stack| stack.check().map_err(|bad| bad.setting()));
+    assert_eq!(in_an_app.collect::<Vec<_>>(), [Ok(()), Err("audience"), Ok(())]);
 
-    let tables = offered("[unknown]");
-    assert_eq!(tables.len(), 12);
-    for table in tables {
+    assert_eq!(tables().count(), 16);
+    for table in tables() {
         for key in offered(&format!("{table}.unknown = 1")) {
             assert!(include_str!("../../docs/config.md").contains(&format!("`{key}`")), "{key}");
-            assert!(EVERY_KEY.contains(&format!("\n{key} = ")), "{table}.{key}");
+            let line = format!("\n{key} = ");
+            assert!(
+                EVERY_KEY.contains(&line)
+                    || [LATER_KEYS, LIMITS_URL, STATUSES, CALLERS].join("\n").contains(&line),
+                "{table}.{key}"
+            );
         }
     }
 }
 
 #[test]
-fn every_table_can_be_empty() {
-    for table in offered("[unknown]") {
-        assert_eq!(config(&format!("[{table}]")).check(), Ok(()), "{table}");
+fn every_table_but_redis_can_be_empty() {
+    for table in tables().filter(|table| table != "redis") {
+        let config = config(&format!("[{table}]")).default_audience(Audience::Headers);
+        assert_eq!(config.check(), Ok(()), "{table}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_says_what_the_key_leaves_out_and_what_it_takes_in() {
+    let (stack, calls) = (config(LATER_KEYS).build("").await.unwrap(), Calls::default());
+    let page = async move || calls.enter().number.to_string();
+    let server = Server::start(Router::new().fallback(page).layer(stack.http())).await;
+    for (path, language, text) in [("/?utm_a=1", "de", "1"), ("/", "de", "1"), ("/", "en", "2")] {
+        let ask = server
+            .get(path)
+            .header("accept-language", language)
+            .header("cookie", format!("_ga={path}"));
+        assert_eq!(ask.await.text, text);
     }
 }
 
@@ -81,19 +117,51 @@ fn a_fault_is_refused_with_its_key_and_what_was_expected() {
         ("breaker.failure_rate = 50", "`breaker.failure_rate`", "at most 1"),
         ("breaker.window = 100", "`breaker.window`", "100 calls"),
         ("bulkhead.max_concurrent = -1", "`bulkhead.max_concurrent`", "`-1`, expected a whole"),
-        ("bulkhead.queue = '10'", "`bulkhead.queue`", "a whole number"),
+        ("bulkhead.queue = 'ten'", "`bulkhead.queue`", "a whole number"),
         ("breaker.consecutive_failures = 2.5", "`breaker.consecutive_failures`", "a whole number"),
         ("client_limit.burst = 5_000_000_000", "`client_limit.burst`", "0 to 4294967295"),
         ("cache.jitter = '10%'", "`cache.jitter`", "expected a number"),
         ("fallback.status = 99", "`fallback.status`", "200 to 599"),
+        ("cache.default_ttl = '1m'", "`cache.audience`", "partition_by_header"),
+        ("cache.audience = 'all'", "`cache.audience`", "\"public\", \"headers\""),
+        ("cache.ignore_query = ['*_id']", "`cache.ignore_query`", "the start of one"),
+        ("cache.vary_on = ['a, b']", "`cache.vary_on`", "not a header name"),
         ("cache.shared = true", "`cache.shared`", "`redis` table"),
-        ("origin_limit.warm_up = '5s'\n[redis]", "`origin_limit.warm_up`", "shared = false"),
-        ("[retry]\n[hedge]", "`hedge`", "`retry`"),
+        (
+            "origin_limit.warm_up = '5s'\nredis.namespace = 'a'",
+            "`origin_limit.warm_up`",
+            "shared = false",
+        ),
+        ("[retry]\n[hedge]\nbudget = 0.5", "`hedge.budget`", "retry"),
+        ("breaker.failure_rate = nan", "`breaker.failure_rate`", "a number"),
+        ("[custom.audit]", "`custom.audit`", "with_policy"),
+        ("routes = [{ exempt = true }]", "`routes[0].match`", "required"),
+        ("routes = [{ match = '/', brakes = false }]", "`routes[0].brakes`", "`breaker`"),
+        (
+            "routes = [{ match = '/', exempt = true, retry = false }]",
+            "`routes[0].exempt`",
+            "a policy",
+        ),
+        (
+            "routes = [{ match = '/', timeout.response = '0s' }]",
+            "`routes./.timeout.response`",
+            "zero",
+        ),
+        ("routes = [{ match = '/', use = ['db'] }]", "`routes./.use`", "has no `db`"),
+        ("routes = [{ match = '/a' }, { match = '/a' }]", "`routes.match`", "cannot be told"),
+        (
+            "policies.db.retry = {}\nroutes = [{ match = '/', use = ['db'], retry = {} }]",
+            "`routes./.use`",
+            "only one",
+        ),
         ("[cache]\n[coalesce]", "`coalesce`", "`cache`"),
         ("redis = 'redis://:secret@host'", "`redis`", "a table"),
         ("grpc.read_only_methods = ['Get']", "`grpc.read_only_methods[0]`", "Service/Method"),
         ("cache.unary_methods = ['/shop.Items/*']", "`cache.unary_methods[0]`", "Service/Method"),
         ("redis.url = 'http://:secret@host'", "`redis.url`", "redis://"),
+        ("redis.url = 'redis://default:57#secret@host'", "`redis.url`", "%23"),
+        ("redis = { namespace = 'a', limits_url = 'secret' }", "`redis.limits_url`", "redis://"),
+        ("[redis]", "`redis.namespace`", "\"seawall\""),
     ] {
         let problem = problem(text);
         assert!(problem.contains(key) && problem.contains(expected), "{text}: {problem}");
@@ -128,7 +196,7 @@ async fn a_plain_stack_refuses_what_only_http_has() {
 async fn stacks_of_one_name_share_through_redis_and_others_keep_apart() {
     let (redis, calls) = (RedisServer::start().await, Calls::default());
     let shared = config(&format!(
-        "redis = {{ url = '{}', command_timeout = '5s' }}\nclient_limit.rate = '2/h'\ncache.default_ttl = '1m'",
+        "redis = {{ namespace = 'seawall', url = '{}', command_timeout = '5s' }}\nclient_limit.rate = '2/h'\ncache = {{ audience = 'public', default_ttl = '1m' }}",
         redis.url()
     ));
     let mut servers = Vec::new();
@@ -146,12 +214,30 @@ async fn stacks_of_one_name_share_through_redis_and_others_keep_apart() {
 #[tokio::test]
 async fn a_file_names_the_grpc_methods_to_cache_and_lets_callers_ask_for_a_reload() {
     let text = format!(
-        "[cache]\ndefault_ttl = '1m'\nunary_methods = ['{UNARY}']\nobey_request_cache_control = true"
+        "[cache]\naudience = 'headers'\ndefault_ttl = '1m'\nunary_methods = ['{UNARY}']\nobey_request_cache_control = true"
     );
     let server = GrpcServer::behind(config(&text).build("").await.unwrap().http()).await;
     for (directive, call) in [("other", 1), ("other", 1), ("no-cache", 2)] {
         let mut request = tonic::Request::new(Script::default());
         request.metadata_mut().insert("cache-control", directive.parse().unwrap());
         assert_eq!(server.client().unary(request).await.unwrap().into_inner().call, call);
+    }
+}
+
+#[tokio::test]
+async fn limits_can_have_a_server_of_their_own() {
+    let (pages, limits) = (RedisServer::start().await, RedisServer::start().await);
+    let (url, limits_url) = (pages.url(), limits.url());
+    let stack = config(&format!(
+        "redis = {{ namespace = 'seawall', url = '{url}', {LIMITS_URL}'{limits_url}', command_timeout = '5s' }}
+         client_limit.rate = '2/h'
+         cache = {{ audience = 'public', default_ttl = '1m' }}"
+    ));
+    let stack = stack.build("api").await.unwrap();
+    let server = Server::start(Router::new().fallback(async || "ok").layer(stack.http())).await;
+    server.get("/").send().await;
+    for (redis, kind) in [(pages, "seawall:cache:"), (limits, "seawall:limit:")] {
+        let keys = redis.keys("*").await;
+        assert!(!keys.is_empty() && keys.iter().all(|key| key.starts_with(kind)), "{keys:?}");
     }
 }

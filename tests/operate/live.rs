@@ -101,7 +101,9 @@ async fn a_timeout_can_come_change_and_go_while_calls_keep_their_own() {
 #[tokio::test(start_paused = true)]
 async fn entries_are_kept_and_new_ttls_and_attempts_apply() {
     let settings = |ttl, attempts| {
-        config(&format!("cache.default_ttl = '{ttl}'\nretry.attempts = {attempts}"))
+        config(&format!(
+            "cache.audience = 'public'\ncache.default_ttl = '{ttl}'\nretry.attempts = {attempts}"
+        ))
     };
     let (live, calls) = (settings("1h", 1).build("").await.unwrap(), Calls::default());
     let counted = calls.clone();
@@ -126,23 +128,39 @@ async fn entries_are_kept_and_new_ttls_and_attempts_apply() {
 }
 
 #[tokio::test]
-async fn a_change_that_is_wrong_or_needs_a_restart_is_named_and_nothing_applies() {
+async fn a_change_that_is_wrong_is_named_and_nothing_applies() {
     let live =
         config("bulkhead.max_concurrent = 8\n[cache]\n[breaker]").build("api").await.unwrap();
     for (rest, named) in [
         ("[cache]\n[breaker]\nprobes = 0", "`api.breaker.probes`: must be more than zero"),
-        (
-            "cache.max_size = '1 GiB'\n[breaker]",
-            "`api.cache.max_size`: changing it needs a restart",
-        ),
-        ("[cache]", "`api.breaker`: adding or removing it needs a restart"),
-        ("bulkhead.max_total = 9\n[cache]\n[breaker]", "`api.bulkhead.max_total`"),
-        ("breaker.window = '5s'\n[cache]\n[redis]", "as does `breaker.window`"),
+        ("cache.max_size = '1 KiB'", "`api.cache.max_size`"),
+        ("bulkhead.max_total = 1", "`api.bulkhead.max_total`"),
+        ("routes = [{ match = 'items' }]", "`routes.match`"),
+        ("[redis]", "`redis.namespace`"),
     ] {
         let error =
             live.apply(&config(&format!("bulkhead.max_concurrent = 2\n{rest}"))).unwrap_err();
         assert!(error.to_string().contains(named), "{error}");
         assert_eq!(live.stack().bulkhead().unwrap().limit(), 8);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_stack_gains_replaces_and_loses_a_policy_under_a_running_service() {
+    let live = plain("").await;
+    let service = live.stack().layer(Origin::new());
+    for (text, is_second_refused) in [
+        ("breaker.consecutive_failures = 1", true),
+        ("breaker = { consecutive_failures = 1, window = '5s' }", true),
+        ("", false),
+    ] {
+        live.apply(&config(text)).unwrap();
+        assert_eq!(rejection(&call(&service, Job::FAIL).await), None, "{text}");
+        assert_eq!(
+            rejection(&call(&service, Job::OK).await).is_some(),
+            is_second_refused,
+            "{text}"
+        );
     }
 }
 
@@ -160,12 +178,13 @@ async fn a_higher_rate_reaches_the_calls_that_wait() {
 }
 
 #[tokio::test]
-async fn an_adaptive_bulkhead_takes_a_new_range_but_no_new_start() {
+async fn an_adaptive_bulkhead_takes_a_new_range_and_starts_again_from_a_new_start() {
     let live = plain("bulkhead.adapt_within = [1, 100]").await;
     live.apply(&config("bulkhead.adapt_within = [1, 5]")).unwrap();
     assert_eq!(live.stack().bulkhead().unwrap().limit(), 5);
     let restarted = config("bulkhead = { adapt_within = [1, 5], max_concurrent = 2 }");
-    assert_eq!(live.apply(&restarted).unwrap_err().setting(), "max_concurrent");
+    live.apply(&restarted).unwrap();
+    assert_eq!(live.stack().bulkhead().unwrap().limit(), 2);
 }
 
 #[tokio::test]
@@ -174,7 +193,7 @@ async fn a_lowered_quota_gives_no_free_refill_to_a_key_that_is_idle_in_redis() {
     let check = async |algorithm: &str| {
         let settings = |rate| {
             config(&format!(
-                "redis = {{ url = '{}', command_timeout = '5s' }}
+                "redis = {{ namespace = 'seawall', url = '{}', command_timeout = '5s' }}
                  client_limit = {{ rate = '{rate}', algorithm = '{algorithm}', key = 'host' }}",
                 redis.url()
             ))
@@ -213,7 +232,7 @@ async fn an_answer_from_redis_in_the_old_quota_does_not_hold_back_a_raised_one()
     let settings = |rate| {
         let url = redis.url();
         config(&format!(
-            "redis = {{ url = '{url}', command_timeout = '5s' }}\nclient_limit.rate = '{rate}'"
+            "redis = {{ namespace = 'seawall', url = '{url}', command_timeout = '5s' }}\nclient_limit.rate = '{rate}'"
         ))
     };
     let live = settings("2/h").build_plain::<Job>("").await.unwrap();

@@ -4,7 +4,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use seawall::prelude::*;
 use seawall_testkit::{
     Job, Origin, Reply, call, ms,
-    redis::{RedisServer, connect},
+    redis::{RedisServer, connect, settings},
     secs, settle, spawn_all,
 };
 use tokio::time::{pause, sleep};
@@ -61,7 +61,7 @@ async fn the_manuals_table_is_what_layers_export() {
 
 async fn redis_and_the_shared_tier(recorder: &PrometheusHandle) {
     let mut server = RedisServer::start().await;
-    let redis = connect(Redis::url(&server.url())).await;
+    let redis = connect(settings(&server.url())).await;
     let cache =
         || Cache::<u32, u32>::builder().name("prices").shared(redis.clone()).build().unwrap();
     cache().set(1, 10).await.unwrap();
@@ -129,9 +129,13 @@ async fn sharing(recorder: &PrometheusHandle) {
     call(&service, Job::OK).await.unwrap();
     sleep(secs(2)).await;
     call(&service, Job::FAIL).await.unwrap();
+    let pages = HttpCache::builder().name("pages").build().unwrap();
+    let app = axum::Router::new().fallback(async || "page").layer(pages.http());
+    call(&app, http::Request::new(String::new())).await.unwrap();
     shows(
         recorder,
         &[
+            "not_shared_total{layer=pages,cause=no_audience} 1",
             "cache_lookups_total{layer=cache,result=miss,tier=origin} 1",
             "cache_lookups_total{layer=cache,result=hit,tier=local} 1",
             "cache_lookups_total{layer=cache,result=stale,tier=local} 1",

@@ -6,7 +6,7 @@ use std::{
     env,
     panic::resume_unwind,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     thread,
@@ -18,7 +18,7 @@ use fastrand::Rng;
 use http::{Method, Request, Response, StatusCode};
 use seawall::{config::LiveStack, prelude::*};
 use seawall_testkit::{Calls, call, http::Answer, ms, secs};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{BoxError, service_fn};
 
 use crate::config;
@@ -35,8 +35,19 @@ struct World {
     versions: [AtomicU64; KEYS],
     /// The latest version of each key whose write has been answered.
     confirmed: [AtomicU64; KEYS],
-    permits: AtomicUsize,
+    /// Each limit of the bulkhead, and when it came into force.
+    limits: Mutex<Vec<(Instant, usize)>>,
     overruns: AtomicUsize,
+}
+
+impl World {
+    /// The highest limit in force at this instant, for a call that has its permit keeps it through a change.
+    fn permits(&self) -> usize {
+        let limits = self.limits.lock().unwrap();
+        let now = Instant::now();
+        let first = limits.iter().rposition(|(since, _)| *since < now).unwrap_or(0);
+        limits[first..].iter().map(|(_, permits)| *permits).max().unwrap()
+    }
 }
 
 /// Which tables a stack has. Their live keys are drawn anew for each change.
@@ -70,10 +81,10 @@ impl Shape {
         ];
         let sharing = match self.sharing {
             0 => String::new(),
-            1 => "coalesce.max_waiters = 8".into(),
-            2 => format!("cache.default_ttl = {ttl}"),
+            1 => "coalesce = { audience = 'headers', max_waiters = 8 }".into(),
+            2 => format!("cache = {{ audience = 'headers', default_ttl = {ttl} }}"),
             _ => format!(
-                "cache = {{ default_ttl = {ttl}, stale_while_revalidate = {swr}, stale_if_error = {sie}, soft_timeout = {soft} }}"
+                "cache = {{ audience = 'headers', default_ttl = {ttl}, stale_while_revalidate = {swr}, stale_if_error = {sie}, soft_timeout = {soft} }}"
             ),
         };
         let repeating = match self.repeating {
@@ -91,7 +102,7 @@ impl Shape {
 /// Reads or writes its key on arrival, so that a slow answer can be overtaken by a write.
 async fn origin(world: Arc<World>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let _call = world.calls.enter();
-    world.overruns.fetch_add((world.calls.in_flight() > world.permits.load(SeqCst)).into(), SeqCst);
+    world.overruns.fetch_add((world.calls.in_flight() > world.permits()).into(), SeqCst);
     let key: usize = request.uri().path()[1..].parse()?;
     let step = u64::from(request.method() == Method::POST);
     let text = format!("{key} {}", world.versions[key].fetch_add(step, SeqCst) + step);
@@ -150,7 +161,7 @@ async fn simulate(seed: u64) -> usize {
         Shape { sharing: rng.u8(..4), repeating: rng.u8(..3), has: [(); 6].map(|()| rng.bool()) };
     let draw = |rng: &mut Rng| {
         let (text, permits) = shape.draw(rng);
-        world.permits.store(permits, SeqCst);
+        world.limits.lock().unwrap().push((Instant::now(), permits));
         config(&text)
     };
     let live = draw(&mut rng).build("").await.unwrap();

@@ -177,10 +177,11 @@ async fn an_endpoint_is_ejected_and_probed_back_and_the_last_is_never_ejected() 
     );
 
     replicas.set(1, Job::FAIL);
-    answers(&balancer, 21).await;
-    assert_eq!((replicas.calls(), states()), (vec![13, 22], vec![LastResort; 2]));
+    answers(&balancer, 22).await;
+    assert_eq!((replicas.calls(), states()), (vec![6, 30], vec![LastResort; 2]));
     replicas.set(1, Job::OK);
-    assert_eq!(answers(&balancer, 4).await.matches('1').count(), 2);
+    answers(&balancer, 2).await;
+    assert_eq!((&*answers(&balancer, 4).await, states()), ("1111", vec![Ejected, Active]));
 
     replicas.set(0, Job::OK);
     sleep(secs(5)).await;
@@ -206,14 +207,20 @@ async fn health_checks_take_an_endpoint_out_and_bring_it_back_and_end_with_the_b
     balancer
         .check_health(secs(1), async |endpoint: Endpoint| endpoint.oneshot(Job::OK).await.is_ok())
         .unwrap();
-    sleep(ms(1500)).await;
-    assert_eq!(balancer.endpoints()[0].state, Active);
+    sleep(ms(500)).await;
+    assert_eq!(answers(&balancer, 4).await, "1111", "the other has passed no check yet");
     sleep(secs(1)).await;
     assert_eq!((balancer.endpoints()[0].state, &*answers(&balancer, 4).await), (Unhealthy, "1111"));
 
     replicas.set(0, Job::OK);
-    sleep(secs(1)).await;
+    sleep(secs(12)).await;
     assert_eq!(answers(&balancer, 4).await, "0101");
+
+    replicas.set(0, Job::FAIL);
+    for state in [Active, Unhealthy] {
+        sleep(secs(1)).await;
+        assert_eq!(balancer.endpoints()[0].state, state, "it must now fail two");
+    }
     drop(balancer);
     let calls = replicas.calls();
     sleep(secs(10)).await;
@@ -265,7 +272,8 @@ async fn endpoints_follow_a_lookup_and_survive_one_that_fails_or_finds_none() {
 #[tokio::test(start_paused = true)]
 async fn when_all_are_ejected_calls_are_spread_over_those_that_pass_their_health_checks() {
     let replicas = Replicas::new([Job::FAIL; 3]);
-    let balancer = replicas.under(Balancer::round_robin());
+    let balancer =
+        replicas.under(Balancer::round_robin().ejection(|breaker| breaker.consecutive_failures(5)));
     answers(&balancer, 15).await;
     (0..3).for_each(|index| replicas.set(index, Job::OK));
     assert_eq!(answers(&balancer, 6).await, "012012");
@@ -335,4 +343,40 @@ async fn a_lookup_of_many_endpoints_is_taken_in_without_quadratic_work() {
     assert!(start.elapsed() < secs(10));
     let endpoints = balancer.endpoints();
     assert!(endpoints.len() == 30_000 && endpoints.is_sorted_by_key(|endpoint| &endpoint.name));
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_that_all_endpoints_share_eject_none() {
+    let replicas = Replicas::new([Job::FAIL; 3]);
+    let balancer = replicas.under(Balancer::round_robin());
+    answers(&balancer, 300).await;
+    assert!(balancer.endpoints().iter().all(|endpoint| endpoint.state == Active));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_endpoint_is_ejected_however_soon_its_callers_leave() {
+    let replicas = Replicas::new([Job::HANG, Job::OK.after(ms(1)), Job::OK.after(ms(1))]);
+    let service = replicas.under(Balancer::round_robin()).service();
+    for _ in 0..300 {
+        _ = tokio::time::timeout(ms(10), call(&service, Job::OK)).await;
+    }
+    assert!(replicas.calls()[0] <= 6, "{:?}", replicas.calls());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_endpoint_ramps_up_unless_that_is_turned_off() {
+    for (time, shares) in
+        [(secs(10), [15..90, 330..470, 490..510]), (secs(0), [490..510, 490..510, 490..510])]
+    {
+        let replicas = Replicas::new([Job::OK; 2]);
+        let balancer =
+            Balancer::round_robin().slow_start(time).over([replicas.endpoint(0)]).unwrap();
+        sleep(secs(60)).await;
+        balancer.insert("1", replicas.endpoint(1).1);
+        for (share, wait) in shares.into_iter().zip([8, 2, 0]) {
+            let count = answers(&balancer, 1000).await.matches('1').count();
+            assert!(share.contains(&count), "{count} of 1,000, and not {share:?}");
+            sleep(secs(wait)).await;
+        }
+    }
 }

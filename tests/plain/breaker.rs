@@ -45,9 +45,12 @@ async fn wait_told(service: &impl Guarded) -> Duration {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_healthy_past_does_not_delay_opening() {
-    for (builder, needed) in
-        [(Breaker::builder(), 10), (Breaker::builder().consecutive_failures(None), 50)]
-    {
+    for (builder, needed) in [
+        // Ten open it, and five of the rest are probes.
+        (Breaker::builder(), 15),
+        (Breaker::builder().failure_rate(0.5), 10),
+        (Breaker::builder().consecutive_failures(None), 50),
+    ] {
         let (breaker, origin, service) = guard(builder);
         repeat(&service, Job::OK, 100_000).await;
         repeat(&service, Job::FAIL, 100).await;
@@ -302,4 +305,55 @@ async fn impatient_callers_do_not_open_the_circuit_of_a_slow_service_that_is_not
         timeout(ms(1500), behind_another()).await.unwrap_err();
     }
     assert_eq!(breaker.handle().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_it_stays_closed_while_some_calls_succeed() {
+    let (breaker, origin, service) = guard(Breaker::builder());
+    for failures in (1..=30).chain([30; 100]) {
+        repeat(&service, Job::FAIL, failures).await;
+        call(&service, Job::OK).await.unwrap();
+    }
+    repeat(&service, Job::FAIL, 1000).await;
+    assert_eq!(breaker.handle().state(), State::Open);
+    assert!(origin.calls.count() < 3600 + 450, "{}", origin.calls.count());
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_it_finds_a_recovery_within_five_seconds_after_any_outage_and_a_probe_that_hangs()
+ {
+    for outage in [2, 18, 3600] {
+        let (breaker, origin, service) = guard(Breaker::builder());
+        for _ in 0..outage * 10 {
+            repeat(&service, Job::FAIL, 1).await;
+            sleep(ms(100)).await;
+        }
+        sleep(secs(4)).await;
+        let _hung = tokio::spawn(call(&service, Job::HANG));
+        settle().await;
+        assert_eq!((breaker.handle().state(), origin.calls.in_flight()), (State::Open, 1));
+        sleep(secs(4)).await;
+        call(&service, Job::OK).await.unwrap();
+        assert_eq!(breaker.handle().state(), State::Closed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_a_queue_further_in_is_not_the_services() {
+    let breaker = Breaker::builder()
+        .consecutive_failures(1)
+        .slow_call(ms(150))
+        .slow_call_rate(0.1)
+        .min_calls(1);
+    let (breaker, timeout) = (breaker.build().unwrap(), Timeout::after(ms(450)).build().unwrap());
+    let bulkhead = Bulkhead::max_concurrent(1).queue(100).build().unwrap();
+    let service = (breaker.clone(), timeout, bulkhead).layer(Origin::new());
+    let results = spawn_all((0..10).map(|_| call(&service, Job::OK.after(ms(100))))).await;
+    assert_eq!(
+        results.iter().filter(|result| rejection(result) == Some(Rejection::TimedOut)).count(),
+        6
+    );
+    assert_eq!(breaker.handle().state(), State::Closed);
+    call(&service, Job::HANG).await.unwrap_err();
+    assert_eq!(breaker.handle().state(), State::Open);
 }

@@ -88,3 +88,50 @@ async fn a_queued_high_priority_call_does_not_wait_behind_normal_ones() {
     call(&service, Job::OK.key(1)).await.unwrap();
     assert!(start.elapsed() <= ms(10), "{:?}", start.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_waits_whole_while_the_queue_moves_and_gives_up_if_it_stands_still() {
+    let service = Bulkhead::max_concurrent(8).queue(1000).build().unwrap().layer(Origin::new());
+    let results = spawn_all((0..1000).map(|_| call(&service, Job::OK.after(ms(40))))).await;
+    assert!(results.iter().all(Result::is_ok));
+
+    let _hung = spawn_all((0..8).map(|_| call(&service, Job::HANG)));
+    settle().await;
+    let start = Instant::now();
+    assert_eq!(rejection(&call(&service, Job::OK).await), Some(Rejection::Overloaded));
+    assert_eq!(start.elapsed(), secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_too_little_of_its_deadline_left_is_not_started() {
+    let (bulkhead, origin) =
+        (Bulkhead::max_concurrent(1).queue(99).build().unwrap(), Origin::new());
+    let service = bulkhead.layer(origin.clone());
+    let within = |time| Timeout::after(time).build().unwrap().layer(service.clone());
+    let job = Job::OK.after(ms(100));
+    let calls =
+        (0..40).map(|number| call(&within(ms(if number == 20 { 2050 } else { 60_000 })), job));
+    let results = spawn_all(calls).await;
+    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), origin.calls.count());
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_numbers_it_has_a_limit_only_during_an_overload() {
+    let bulkhead = Bulkhead::builder().build().unwrap();
+    let service = bulkhead.layer(tower::limit::ConcurrencyLimit::new(Origin::new(), 4));
+    for (gap, calls, limits) in
+        [(20, 500, usize::MAX..=usize::MAX), (3, 3000, 3..=8), (20, 2000, usize::MAX..=usize::MAX)]
+    {
+        for _ in 0..calls {
+            tokio::spawn(call(&service, Job::OK.after(ms(40))));
+            tokio::time::sleep(ms(gap)).await;
+        }
+        assert!(
+            limits.contains(&bulkhead.handle().limit()),
+            "{} at a gap of {gap}",
+            bulkhead.handle().limit()
+        );
+    }
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!((bulkhead.handle().in_flight(), bulkhead.handle().queued()), (0, 0));
+}

@@ -157,3 +157,10 @@ contract!(on real time, isolated_pool, {
     let (handle, held) = (layer.handle(), layer.handle());
     Subject::new(layer, Job::OK.after(ms(500)), move || handle.in_flight() == 2).holding(move || held.in_flight() + held.queued())
 });
+
+contract!(automatic_bulkhead, {
+    let layer = Bulkhead::builder().build().unwrap();
+    let (handle, held) = (layer.handle(), layer.handle());
+    Subject::new(layer, SLOW, move || handle.in_flight() == 2)
+        .holding(move || held.in_flight() + held.queued())
+});

@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier};
 
 use seawall::{Deadline, Rejection, prelude::*};
 use seawall_testkit::{Job, Origin, call, eventually, ms, rejection, secs};
-use tower::{ServiceExt, service_fn};
+use tower::service_fn;
 
 #[tokio::test]
 async fn a_call_runs_on_a_named_thread_with_its_deadline_and_timers() {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use seawall::{Rejection, prelude::*};
-use seawall_testkit::{Job, Origin, Reply, call, ms, secs, settle, spawn_all};
+use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
 use tokio::time::{Instant, sleep};
 use tower::{ServiceExt, service_fn};
 
@@ -64,7 +64,9 @@ async fn refreshes_are_bounded_in_number_and_pace_and_end_with_the_cache() {
         get(&cache, &origin, Job::FAIL).await.unwrap();
         sleep(ms(10)).await;
     }
-    assert_eq!(origin.calls.count(), 10 + 5);
+    // At 0, 1, 2 and 4 s: the pause is at least a second, and doubles from half of that.
+    assert_eq!(origin.calls.count(), 10 + 4);
+    sleep(secs(4)).await;
 
     spawn_all((0..10).map(|key| get(&cache, &origin, Job::HANG.key(key)))).await;
     settle().await;
@@ -98,6 +100,7 @@ async fn while_the_origin_is_down_every_known_key_is_answered_until_its_window_e
 
     assert!(ask_all().await.into_iter().all(|reply| reply.unwrap().is_stale()));
     assert_eq!((origin.calls.count(), cache.stats().stale), (200, 1000));
+    sleep(secs(1)).await;
     assert!(ask_all().await.iter().all(Result::is_err));
 }
 
@@ -115,8 +118,68 @@ async fn stale_answers_for_a_timeout_an_open_circuit_overload_and_a_rate_limit_a
         Rejection::RateLimited { retry_after },
     ] {
         assert_eq!(call(&service, why).await, Ok(Reply { key: 99, call: 1 }));
+        sleep(secs(1)).await;
     }
     assert_eq!(call(&service, Rejection::Denied).await, Err(Rejection::Denied));
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_stale_answers_the_reloads_pause_for_longer_each_time_and_only_one_caller_waits() {
+    let cache = builder().stale_if_error(secs(600)).build().unwrap();
+    let origin = expired(&cache).await;
+    for _ in 0..160 {
+        assert!(get(&cache, &origin, Job::FAIL).await.unwrap().is_stale());
+        sleep(ms(100)).await;
+    }
+    let pauses =
+        origin.calls.starts()[1..].windows(2).map(|two| two[1] - two[0]).collect::<Vec<_>>();
+    assert_eq!(pauses, [500, 1000, 2000, 4000, 4000, 4000].map(ms));
+
+    sleep(secs(4)).await;
+    let probe = tokio::spawn(get(&cache, &origin, Job::OK.after(secs(1))));
+    settle().await;
+    assert_eq!(timed(&cache, &origin, Job::OK).await, Some((1, true, Duration::ZERO)));
+    assert!(!probe.await.unwrap().unwrap().is_stale());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_outlives_callers_that_leave_or_run_out_of_time_but_only_for_so_long() {
+    let (cache, origin) = (builder().build().unwrap(), Origin::new());
+    let slow = Job::OK.after(ms(1500));
+    tokio::time::timeout(secs(1), get(&cache, &origin, slow)).await.unwrap_err();
+    assert_eq!(timed(&cache, &origin, slow).await, Some((1, false, ms(500))));
+
+    let timeout = Timeout::after(secs(1)).build().unwrap();
+    let client = Timeout::builder().build().unwrap().layer(origin.clone());
+    let handler = timeout.layer(service_fn(async |job: Job| {
+        let client = client.clone();
+        let found = cache.get_or_load(job.key, move || client.oneshot(job)).await;
+        found.map_err(seawall::Error::into_boxed)
+    }));
+    assert_eq!(rejection(&call(&handler, slow.key(1)).await), Some(Rejection::TimedOut));
+    assert_eq!(call(&handler, slow.key(1)).await.unwrap().call, 2);
+
+    tokio::time::timeout(secs(1), get(&cache, &origin, Job::HANG.key(2))).await.unwrap_err();
+    sleep(secs(29)).await;
+    assert_eq!(origin.calls.in_flight(), 1);
+    sleep(ms(1001)).await;
+    assert_eq!((origin.calls.in_flight(), cache.stats().loading), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_three_callers_have_given_up_on_a_reload_the_rest_get_stale_until_one_is_answered() {
+    let cache = builder().stale_if_error(secs(600)).build().unwrap();
+    let (origin, slow) = (expired(&cache).await, Job::OK.after(ms(1500)));
+    let impatient =
+        async |millis| tokio::time::timeout(ms(millis), get(&cache, &origin, slow)).await.is_err();
+    let results =
+        tokio::join!(impatient(100), impatient(200), impatient(300), timed(&cache, &origin, slow));
+    assert_eq!(results, (true, true, true, Some((1, true, ms(300)))));
+    assert_eq!(timed(&cache, &origin, slow).await, Some((1, true, ms(0))));
+
+    sleep(secs(20)).await;
+    let results = tokio::join!(impatient(100), impatient(200), timed(&cache, &origin, slow));
+    assert_eq!(results, (true, true, Some((3, false, ms(1500)))));
 }
 
 #[tokio::test(start_paused = true)]

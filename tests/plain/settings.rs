@@ -64,12 +64,21 @@ fn a_bad_setting_is_refused_by_name() {
     assert_names("retry.budget", Retry::builder().budget(1.5).build());
     assert_names("retry.reserve", Retry::builder().reserve(0).build());
     assert_names("fallback.on", Fallback::value(()).on([]).build());
-    assert_names("coalesce.max_waiters", HttpCoalesce::builder().max_waiters(0).build());
-    assert_names("coalesce.harmless_header", HttpCoalesce::builder().harmless_header("").build());
+    assert_names(
+        "coalesce.max_waiters",
+        HttpCoalesce::builder().audience(Audience::Headers).max_waiters(0).build(),
+    );
+    assert_names(
+        "coalesce.harmless_header",
+        HttpCoalesce::builder().audience(Audience::Headers).harmless_header("").build(),
+    );
     assert_names("cache.max_size", cache().max_size(256).build());
     assert_names("cache.default_ttl", cache().default_ttl(ZERO).build());
     assert_names("cache.jitter", cache().jitter(1.0).build());
-    assert_names("cache.max_body_size", HttpCache::builder().max_body_size(0).build());
+    assert_names(
+        "cache.max_body_size",
+        HttpCache::builder().audience(Audience::Headers).max_body_size(0).build(),
+    );
 }
 
 #[test]

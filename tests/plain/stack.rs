@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use seawall::{Deadline, Error, Rejectable, Rejection, breaker::State, prelude::*};
 use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
 use tokio::time::{Instant, sleep};
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
+use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 fn key(job: &Job) -> u32 {
     job.key
@@ -43,15 +43,19 @@ async fn hits_and_an_open_circuit_spend_no_tokens_and_a_fallback_is_not_cached()
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_timeout_covers_the_bulkheads_queue_and_the_breaker_sees_it() {
+async fn a_call_has_its_whole_response_time_after_the_bulkheads_queue_and_the_breaker_sees_only_that()
+ {
     let stack = Stack::builder()
-        .bulkhead(Bulkhead::max_concurrent(1).max_wait(secs(60)))
+        .bulkhead(Bulkhead::max_concurrent(1).queue(9).max_wait(secs(60)))
         .timeout(secs(2))
         .breaker(Breaker::builder().consecutive_failures(1))
         .build()
         .unwrap();
-    let _permit = stack.bulkhead().unwrap().try_acquire().unwrap();
-    let result = stack.layer(Origin::new()).oneshot(Job::OK).await;
+    let service = stack.layer(Origin::new());
+    let results =
+        seawall_testkit::spawn_all((0..9).map(|_| call(&service, Job::OK.after(secs(1))))).await;
+    assert!(results.iter().all(Result::is_ok));
+    let result = call(&service, Job::HANG).await;
     assert_eq!(
         (rejection(&result), stack.breaker().unwrap().state()),
         (Some(Rejection::TimedOut), State::Open)

@@ -3,7 +3,7 @@ use std::time::Duration;
 use seawall::{Deadline, Rejection, breaker::State, prelude::*};
 use seawall_testkit::{Job, Origin, call, ms, rejection, secs, settle};
 use tokio::time::{Instant, sleep, timeout};
-use tower::{BoxError, Service, ServiceExt, limit::ConcurrencyLimit, service_fn};
+use tower::{BoxError, Service, limit::ConcurrencyLimit, service_fn};
 
 const TIMED_OUT: Option<Rejection> = Some(Rejection::TimedOut);
 

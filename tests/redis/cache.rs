@@ -8,7 +8,7 @@ use seawall::{
 };
 use seawall_testkit::{
     Job, Origin, eventually, ms,
-    redis::{RedisServer, connect},
+    redis::{RedisServer, connect, settings},
     rejection, secs, spawn_all,
 };
 use tokio::time::sleep;
@@ -34,7 +34,7 @@ async fn if_the_holder_is_killed_one_other_instance_takes_over() {
     let holder =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     holder.spawn(async move {
-        let cache = builder(Redis::url(&url).command_timeout(secs(5)).connect().await.unwrap())
+        let cache = builder(settings(&url).command_timeout(secs(5)).connect().await.unwrap())
             .lease(secs(1))
             .build()
             .unwrap();
@@ -217,13 +217,13 @@ async fn names_and_namespaces_keep_caches_apart_and_stay_text() {
     for (namespace, name) in
         [("a", "b"), ("a", "c"), ("a:cache:b", "{c} d"), ("a", "b:cache:{c} d")]
     {
-        let redis = connect(Redis::url(&server.url()).namespace(namespace)).await;
+        let redis = connect(Redis::url(&server.unrestricted_url()).namespace(namespace)).await;
         caches.push(builder(redis).name(name).build().unwrap());
     }
     for (call, cache) in (1..).zip(&caches) {
         assert_eq!(get(cache, &origin, Job::OK).await, call);
     }
-    let twin = builder(connect(Redis::url(&server.url()).namespace("a")).await)
+    let twin = builder(connect(Redis::url(&server.unrestricted_url()).namespace("a")).await)
         .name("b:cache:{c} d")
         .build()
         .unwrap();

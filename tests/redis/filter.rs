@@ -39,7 +39,7 @@ async fn what_one_instance_loads_or_inserts_every_instance_admits() {
 
     server.text("CONFIG RESETSTAT").await;
     assert_eq!(admitted(&other, 0..10_000).await, 10_000);
-    assert!(!server.text("INFO commandstats").await.contains("eval"));
+    assert!(!server.text("INFO commandstats").await.contains("getbit"));
 }
 
 #[tokio::test]
@@ -112,9 +112,9 @@ async fn an_insert_that_failed_is_delivered_later() {
     let server = RedisServer::start().await;
     let (writer, reader) = (filter(server.connect().await), filter(server.connect().await));
     load(&writer, []).await;
-    server.text("ACL SETUSER default -evalsha").await;
+    server.text("ACL SETUSER shop -eval -evalsha").await;
     writer.insert(7).await.unwrap_err();
-    server.text("ACL SETUSER default +evalsha").await;
+    server.text("ACL SETUSER shop +eval +evalsha").await;
     eventually("it arrives", async || reader.may_exist(7).await).await;
     assert!(!reader.may_exist(8).await);
 }

@@ -1,12 +1,16 @@
 //! Instances of one cache, in front of one origin.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
 
 use seawall::{
     cache::{CacheBuilder, Cached},
     prelude::*,
 };
-use seawall_testkit::{Job, Origin, eventually, redis::RedisServer};
+use seawall_testkit::{Job, Origin, eventually, redis::RedisServer, secs, spawn_all};
 use tower::{BoxError, ServiceExt};
 
 /// A key's value is the number of the origin's call that loaded it.
@@ -48,6 +52,23 @@ pub(crate) fn get(
     async move { *getting.await.unwrap() }
 }
 
+/// How many of the keys the instance serves as fresh, from its own memory or from Redis.
+pub(crate) async fn fresh(cache: &Instance, keys: Range<u32>) -> usize {
+    let origin = Origin::new();
+    let answers = spawn_all(keys.map(|key| try_get(cache, &origin, Job::FAIL.key(key)))).await;
+    answers.iter().flatten().filter(|value| !value.is_stale()).count()
+}
+
+pub(crate) async fn fill(cache: &Instance, keys: Range<u32>) {
+    let origin = Origin::new();
+    spawn_all(keys.map(|key| get(cache, &origin, Job::OK.key(key)))).await;
+}
+
+/// Values that would stay fresh for the whole of a test, and can then answer for a failing origin.
+pub(crate) fn lasting(cache: CacheBuilder<u32, usize>) -> CacheBuilder<u32, usize> {
+    cache.default_ttl(secs(3600)).stale_if_error(secs(3600))
+}
+
 pub(crate) async fn until_called(origin: &Origin, times: usize) {
     eventually("the origin is called", async || origin.calls.count() == times).await;
 }
@@ -66,3 +87,6 @@ pub(crate) async fn until_sharing(one: &Instance, other: &Instance) {
     })
     .await;
 }
+
+/// The bound that the manual promises.
+pub(crate) const GUARANTEE: Duration = secs(10);

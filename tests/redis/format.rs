@@ -5,15 +5,28 @@ use std::collections::HashMap;
 use axum::{Router, body::Body, routing::get};
 use bytes::Bytes;
 use http::Request;
-use seawall::{prelude::*, redis::fred::types::Value};
-use seawall_testkit::{call, http::Answer, redis::RedisServer, secs};
+use seawall::{
+    prelude::*,
+    redis::fred::prelude::{Builder, ClientLike, Config, EventInterface, PubsubInterface, Value},
+};
+use seawall_testkit::{call, eventually, http::Answer, redis::RedisServer, secs};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
+
+use crate::limit::{admitted, shared};
 
 const TYPED: &[u8] = include_bytes!("fixtures/typed-v1.bin");
 const TYPED_KEY: &str = "seawall:cache:users:{fbdf8c79182f804f1cc6b1d83f23462d}";
 const HTTP: &[u8] = include_bytes!("fixtures/http-v1.bin");
 const HTTP_KEY: &str = "seawall:cache:pages:{ce37e8cd01c7b793b293150837a1dd64}";
 const FIRST_VARIANT: &str = "00000000000000000000000000000000";
+/// What the key 7 sets in a filter for ten keys.
+const BITS_OF_SEVEN: [usize; 7] = [49, 62, 154, 167, 259, 364, 469];
+const EVENTS: [&str; 3] = [
+    "users resource fbdf8c79182f804f1cc6b1d83f23462d",
+    "users tag 731c6cc8a247bd7cef65d892d8f666a2",
+    "users everything",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
@@ -65,7 +78,13 @@ async fn record(server: &RedisServer) -> (String, Bytes) {
 }
 
 async fn page(redis: Redis, text: &'static str) -> Answer {
-    let cache = HttpCache::builder().name("pages").jitter(0.0).shared(redis).build().unwrap();
+    let cache = HttpCache::builder()
+        .audience(Audience::Headers)
+        .name("pages")
+        .jitter(0.0)
+        .shared(redis)
+        .build()
+        .unwrap();
     // A date that is still to come keeps the age, and so the record, the same in every run.
     let date = ("date", "Fri, 01 Jan 2100 00:00:00 GMT");
     let headers = [("cache-control", "max-age=60"), ("vary", "accept"), date];
@@ -161,5 +180,82 @@ async fn a_bucket_and_a_filter_of_version_one_are_read() {
     let set: Vec<_> =
         (0..live.len() * 8).filter(|bit| live[bit / 8] & (0x80 >> (bit % 8)) != 0).collect();
     assert_eq!(server.text("HGET seawall:filter:{ids}:state shape").await, "1 64 7");
-    assert_eq!(set, [49, 62, 154, 167, 259, 364, 469]);
+    assert_eq!(set, BITS_OF_SEVEN);
+}
+
+#[tokio::test]
+async fn a_window_of_version_one_is_read_and_calls_of_one_token_are_written_in_it() {
+    const KEY: &str = "seawall:limit:api:all:window";
+    let server = RedisServer::start().await;
+    let (seconds, _): (u64, u64) = server.command(["TIME"]).await.unwrap();
+    server.text(&format!("RPUSH {KEY} {seconds}000000 {seconds}000000")).await;
+    assert_eq!(
+        admitted(&shared(&server, RateLimit::per_hour(5).sliding_window()).await, 9).await,
+        3
+    );
+    let times: Vec<String> = server.command(["LRANGE", KEY, "0", "-1"]).await.unwrap();
+    assert_eq!(times.iter().filter(|time| time.parse::<u64>().is_ok()).count(), 5);
+}
+
+#[tokio::test]
+async fn a_filter_that_version_one_loaded_stays_loaded() {
+    let server = RedisServer::start().await;
+    let info = server.text("INFO").await;
+    let id = |name| &info.split_once(name).unwrap().1[..40];
+    let identity = [id("run_id:"), id("master_replid:")].concat();
+    let state = [
+        "shape",
+        "1 64 7",
+        "server",
+        &identity,
+        "lineage",
+        "ab",
+        "rebuilds",
+        "1",
+        "generation",
+        "5",
+    ];
+    server
+        .command::<()>(["HSET", "seawall:filter:{ids}:state"].into_iter().chain(state))
+        .await
+        .unwrap();
+    for bit in BITS_OF_SEVEN {
+        server.text(&format!("SETBIT seawall:filter:{{ids}}:live {bit} 1")).await;
+    }
+    let empty = ["MSET", "seawall:filter:{ids}:recent", "", "seawall:filter:{ids}:earlier", ""];
+    server.command::<()>(empty).await.unwrap();
+
+    let filter =
+        KeyFilter::with_capacity(10).name("ids").shared(server.connect().await).build().unwrap();
+    assert_eq!([filter.may_exist(7).await, filter.may_exist(8).await], [true, false]);
+}
+
+/// The first release ignores any words after these.
+#[tokio::test]
+async fn the_events_of_version_one_are_heard_and_sent() {
+    let server = RedisServer::start().await;
+    let cache = users::<User>(&server.connect().await);
+    let listener = Builder::from_config(Config::from_url(&server.url()).unwrap()).build().unwrap();
+    listener.init().await.unwrap();
+    let mut messages = listener.message_rx();
+
+    for event in EVENTS {
+        cache.set(7, ada()).await.unwrap();
+        server.command::<()>(["PUBLISH", "seawall:events", event]).await.unwrap();
+        // A gap would take longer.
+        let heard = eventually("it is heard", async || cache.peek(7).is_none());
+        timeout(secs(4), heard).await.expect(event);
+    }
+
+    listener.subscribe("seawall:events").await.unwrap();
+    let subscribers =
+        async || server.command::<(String, u32)>(["PUBSUB", "NUMSUB", "seawall:events"]).await;
+    eventually("it listens", async || subscribers().await.unwrap().1 == 2).await;
+    cache.invalidate(7).await.unwrap();
+    cache.invalidate_tag("people").await.unwrap();
+    cache.clear().await.unwrap();
+    for event in EVENTS {
+        let sent = messages.recv().await.unwrap().value.as_string().unwrap();
+        assert!(sent.starts_with(&format!("{event} ")), "{sent}");
+    }
 }

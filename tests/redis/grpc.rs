@@ -11,18 +11,22 @@ use tonic::Code;
 async fn clients_share_replies_and_invalidations_and_no_request_reaches_redis() {
     let (redis, server) = (RedisServer::start().await, GrpcServer::bare().await);
     let cache = async || {
-        let cache = HttpCache::builder().name("calls").default_ttl(secs(60)).negative_ttl(secs(60));
+        let cache = HttpCache::builder()
+            .audience(Audience::Headers)
+            .name("calls")
+            .default_ttl(secs(60))
+            .negative_ttl(secs(60));
         cache.unary_methods([UNARY]).shared(redis.connect().await).build().unwrap()
     };
     let (one, other) = (cache().await, cache().await);
-    let ask = async |cache: &HttpCache, script| {
-        ProbeClient::new(cache.http().layer(server.channel())).unary(script).await
-    };
+    let clients =
+        [&one, &other].map(|cache| ProbeClient::new(cache.http().layer(server.channel())));
+    let ask = async |index: usize, script| clients[index].clone().unary(script).await;
     let missing = Script { text: "SECRET".into(), ..Script::ending(Code::NotFound) };
-    for cache in [&one, &other] {
-        let echo = ask(cache, Script::saying("hello")).await.unwrap().into_inner();
+    for index in 0..2 {
+        let echo = ask(index, Script::saying("hello")).await.unwrap().into_inner();
         assert_eq!((&*echo.text, echo.call), ("hello", 1));
-        assert_eq!(code(&ask(cache, missing.clone()).await), Code::NotFound);
+        assert_eq!(code(&ask(index, missing.clone()).await), Code::NotFound);
     }
     assert_eq!((server.calls.count(), other.stats().shared_hits), (2, 2));
     for key in redis.keys("*{*").await {
@@ -32,7 +36,7 @@ async fn clients_share_replies_and_invalidations_and_no_request_reaches_redis() 
 
     one.invalidate(UNARY).await.unwrap();
     eventually("the other loads again", async || {
-        ask(&other, Script::saying("hello")).await.unwrap().into_inner().call == 3
+        ask(1, Script::saying("hello")).await.unwrap().into_inner().call == 3
     })
     .await;
 }

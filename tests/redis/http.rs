@@ -22,6 +22,7 @@ impl Fleet {
             (RedisServer::start().await, Calls::default(), Vec::new());
         for _ in 0..4 {
             let cache = HttpCache::builder()
+                .audience(Audience::Headers)
                 .name("pages")
                 .default_ttl(secs(60))
                 .shared(redis.connect().await);
@@ -100,7 +101,11 @@ async fn an_instance_revalidates_what_another_stored() {
         (status, [("cache-control", "no-cache"), ("etag", "\"a\"")], text)
     });
     for status in ["seawall; fwd=miss", "seawall; fwd=stale; fwd-status=304"] {
-        let cache = HttpCache::builder().name("pages").shared(redis.connect().await).build();
+        let cache = HttpCache::builder()
+            .audience(Audience::Headers)
+            .name("pages")
+            .shared(redis.connect().await)
+            .build();
         let app = Router::new().fallback(page.clone()).layer(cache.unwrap().http());
         let server = Server::start(app).await;
         let answer = server.get("/").header("host", "shop.test").await;
@@ -109,4 +114,33 @@ async fn an_instance_revalidates_what_another_stored() {
     let [key] = redis.keys("*{*").await.try_into().unwrap();
     let kept: u32 = redis.text(&format!("TTL {key}")).await.parse().unwrap();
     assert!((3500..=3600).contains(&kept), "{kept}");
+}
+
+#[tokio::test]
+async fn a_write_that_times_out_expires_the_page_everywhere_and_it_stays_for_failures() {
+    let (redis, mut servers) = (RedisServer::start().await, Vec::new());
+    let page = any(async |request: Request| match request.headers().get("x-request-id") {
+        Some(text) => (StatusCode::OK, text.to_str().unwrap().to_owned()),
+        None => (StatusCode::GATEWAY_TIMEOUT, "down".into()),
+    });
+    for _ in 0..3 {
+        let cache = HttpCache::builder().public().name("pages").default_ttl(secs(60));
+        let cache = cache.stale_if_error(secs(60)).shared(redis.connect().await).build().unwrap();
+        servers.push(Server::start(Router::new().fallback(page.clone()).layer(cache.http())).await);
+    }
+    let get = |index: usize| servers[index].get("/").header("host", "shop.test");
+    get(0).header("x-request-id", "old").await;
+    assert_eq!(get(1).await.header("cache-status"), "seawall; hit");
+
+    servers[0].post("/").header("host", "shop.test").await;
+    for index in 0..3 {
+        eventually("it is stale", async || {
+            let answer = get(index).await;
+            (&*answer.text, answer.header("cache-status")) == ("old", "seawall; hit; detail=stale")
+        })
+        .await;
+    }
+    eventually("it is new", async || get(2).header("x-request-id", "new").await.text == "new")
+        .await;
+    eventually("it is shared", async || get(0).await.text == "new").await;
 }

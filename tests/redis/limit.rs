@@ -5,16 +5,16 @@ use seawall::{
 };
 use seawall_testkit::{
     Job, Origin, call, ms,
-    redis::{RedisServer, connect},
+    redis::{RedisServer, connect, settings},
     rejection, secs, spawn_all,
 };
 use tokio::time::Instant;
 
-async fn shared(server: &RedisServer, limit: RateLimitBuilder) -> RateLimit {
+pub(crate) async fn shared(server: &RedisServer, limit: RateLimitBuilder) -> RateLimit {
     limit.name("api").shared(server.connect().await).build().unwrap()
 }
 
-async fn admitted(limit: &RateLimit, calls: usize) -> usize {
+pub(crate) async fn admitted(limit: &RateLimit, calls: usize) -> usize {
     let origin = Origin::new();
     spawn_all((0..calls).map(|_| call(&limit.layer(origin.clone()), Job::OK))).await;
     origin.calls.count()
@@ -57,7 +57,7 @@ async fn a_key_that_is_known_to_be_refused_is_refused_without_asking_redis() {
 
     let refused = rejection(&call(&other.layer(Origin::new()), Job::OK).await).unwrap();
     assert!((secs(3500)..=secs(3600)).contains(&refused.retry_after().unwrap()));
-    assert!(!server.text("INFO commandstats").await.contains("eval"));
+    assert!(!server.text("INFO commandstats").await.contains("cmdstat_get:"));
 }
 
 #[tokio::test]
@@ -140,7 +140,7 @@ async fn limiters_with_different_names_do_not_collide_and_each_needs_one() {
 async fn a_burst_past_the_cap_on_commands_waits_its_turn_and_is_still_limited_exactly() {
     let (server, mut fleet) = (RedisServer::start().await, Vec::new());
     for _ in 0..4 {
-        let redis = connect(Redis::url(&server.url()).max_in_flight(4)).await;
+        let redis = connect(settings(&server.url()).max_in_flight(4)).await;
         fleet.push(RateLimit::per_hour(50).name("api").shared(redis).build().unwrap());
     }
     let counts =
@@ -220,4 +220,27 @@ async fn the_handle_finds_a_keys_bucket_as_redis_last_told_it() {
     let limit = limit.shared(server.connect().await).build().unwrap();
     call(&limit.layer(Origin::new()), Job::OK.key(7)).await.unwrap();
     assert_eq!(["user 7", "user 8"].map(|key| limit.handle().key(key).remaining()), [4, 5]);
+}
+
+#[tokio::test]
+async fn a_handle_on_a_shared_limiter_finds_an_integer_key_of_any_type() {
+    let server = RedisServer::start().await;
+    let limit = RateLimit::per_hour(1).name("api").by_key(|job: &Job| u64::from(job.key));
+    let limit = limit.shared(server.connect().await).build().unwrap();
+    call(&limit.layer(Origin::new()), Job::OK.key(7)).await.unwrap();
+    let handle = limit.handle();
+    let found = [handle.key(7), handle.key(7u8), handle.key(7u64), handle.key(8)];
+    assert_eq!(found.map(|handle| handle.remaining()), [0, 0, 0, 1]);
+}
+
+#[tokio::test]
+async fn a_shared_window_tells_when_its_oldest_call_leaves() {
+    let server = RedisServer::start().await;
+    let limit = RateLimit::per(2, secs(4)).name("api").sliding_window().quota_headers();
+    let limit = limit.shared(server.connect().await).build().unwrap();
+    let app = axum::Router::new().fallback(async || "ok").layer(limit.http());
+    let ask = async || call(&app, http::Request::new(String::new())).await.unwrap();
+    assert_eq!(ask().await.headers()["ratelimit"], r#""api";r=1;t=4"#);
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(ask().await.headers()["ratelimit"], r#""api";r=0;t=3"#);
 }

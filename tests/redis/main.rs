@@ -1,11 +1,18 @@
 //! Fleets of instances that share real Redis servers.
 
 mod cache;
+mod clock;
+mod cluster;
+mod connecting;
+mod delivery;
 mod filter;
 mod fleet;
 mod format;
 mod grpc;
+mod history;
 mod http;
+mod keys;
 mod limit;
+mod memory;
 mod outage;
 mod topology;

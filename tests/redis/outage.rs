@@ -3,7 +3,7 @@ use std::{cell::OnceCell, convert::identity, sync::mpsc};
 use seawall::prelude::*;
 use seawall_testkit::{
     Job, Logs, Origin, eventually, ms,
-    redis::{RedisServer, connect},
+    redis::{RedisServer, connect, settings},
     secs, spawn_all,
 };
 use tokio::{
@@ -13,11 +13,13 @@ use tokio::{
 };
 use tracing::Level;
 
-use crate::fleet::{Instance, builder, get, instances, try_get, until_dropped, until_sharing};
+use crate::fleet::{
+    Instance, builder, get, instances, lasting, try_get, until_dropped, until_sharing,
+};
 
 /// With the default deadline.
 async fn instance(server: &RedisServer) -> (Redis, Instance) {
-    let redis = Redis::url(&server.url()).connect().await.unwrap();
+    let redis = settings(&server.url()).connect().await.unwrap();
     (redis.clone(), builder(redis).build().unwrap())
 }
 
@@ -25,7 +27,7 @@ async fn instance(server: &RedisServer) -> (Redis, Instance) {
 async fn connecting_to_a_healthy_server_never_loses_its_first_heartbeat() {
     let server = RedisServer::start().await;
     for _ in 0..100 {
-        let redis = connect(Redis::url(&server.url())).await;
+        let redis = connect(settings(&server.url())).await;
         assert_eq!(redis.errors(), 0);
     }
 }
@@ -76,7 +78,8 @@ async fn while_redis_is_frozen_every_request_is_answered_and_the_origin_stays_pr
 async fn invalidations_that_missed_redis_are_reported_and_applied_before_it_is_trusted() {
     for (max_backlog, untouched_survives) in [(10, true), (1, false)] {
         let (mut server, origin) = (RedisServer::start().await, Origin::new());
-        let [writer, reader] = instances(&server, |cache| cache.max_backlog(max_backlog)).await;
+        let [writer, reader] =
+            instances(&server, |cache| lasting(cache).max_backlog(max_backlog)).await;
         for key in [0, 1, 2] {
             get(&reader, &origin, Job::OK.key(key)).await;
         }
@@ -86,7 +89,7 @@ async fn invalidations_that_missed_redis_are_reported_and_applied_before_it_is_t
         writer.invalidate_tag("parity 1").await.unwrap_err();
 
         server.restart().await;
-        let [newcomer] = instances(&server, identity).await;
+        let [newcomer] = instances(&server, lasting).await;
         eventually("the backlog is delivered", async || {
             assert!(try_get(&writer, &origin, Job::FAIL).await.is_err(), "the old value came back");
             newcomer.stats().shared_hits > 0 || {
@@ -111,7 +114,7 @@ async fn an_invalidation_that_is_dropped_halfway_still_happens() {
     let (server, origin) = (RedisServer::start().await, Origin::new());
     let [writer, reader] = instances(&server, identity).await;
     get(&reader, &origin, Job::OK).await;
-    // Its script is not loaded yet, so one poll cannot have run it.
+    // One poll cannot have had Redis's reply.
     assert!(futures_util::FutureExt::now_or_never(writer.invalidate(0)).is_none());
     until_dropped(&reader, 0).await;
 }
@@ -192,7 +195,7 @@ async fn a_program_that_ends_is_not_warned_of_a_lost_redis() {
                 .enable_all()
                 .build()
                 .unwrap();
-            let _kept_to_the_end = runtime.block_on(Redis::url(&url).connect()).unwrap();
+            let _kept_to_the_end = runtime.block_on(settings(&url).connect()).unwrap();
             drop(runtime);
         };
         spawn_blocking(program).await.unwrap();

@@ -6,8 +6,10 @@ use seawall::{
     },
 };
 use seawall_testkit::{
-    Job, Logs, Origin, call, eventually, ms,
-    redis::{RedisServer, connect, free_port},
+    Job, Logs, Origin, call,
+    cluster::Cluster,
+    eventually, ms,
+    redis::{RedisServer, connect, free_port, settings},
     spawn_all,
 };
 use tracing::Level;
@@ -19,7 +21,7 @@ use crate::{
 
 #[tokio::test]
 async fn everything_works_on_a_cluster_whatever_the_names() {
-    let nodes = RedisServer::cluster().await;
+    let Cluster { nodes } = Cluster::start().await;
     let url = format!("redis-cluster://127.0.0.1:{}", nodes[0].port);
     let open = async || connect(Redis::url(&url).namespace("{shop}")).await;
     let (first, second, origin) = (open().await, open().await, Origin::new());
@@ -62,15 +64,14 @@ async fn everything_works_on_a_cluster_whatever_the_names() {
 
 #[tokio::test]
 async fn a_cluster_that_loses_a_node_fails_no_request_and_is_used_again() {
-    let mut nodes = RedisServer::cluster().await;
-    let url = format!("redis-cluster://127.0.0.1:{}", nodes[0].port);
-    let [one, other] = [connect(Redis::url(&url)).await, connect(Redis::url(&url)).await]
+    let mut cluster = Cluster::start().await;
+    let [one, other] = [cluster.connect().await, cluster.connect().await]
         .map(|redis| builder(redis).build().unwrap());
-    nodes[1].kill();
+    cluster.nodes[1].kill();
     let origin = Origin::new();
     spawn_all((0..50).map(|key| get(&one, &origin, Job::OK.key(key)))).await;
     assert!(origin.calls.count() == 50 && one.stats().store_errors > 0);
-    nodes[1].restart().await;
+    cluster.nodes[1].restart().await;
     until_sharing(&one, &other).await;
 }
 
@@ -78,13 +79,13 @@ async fn a_cluster_that_loses_a_node_fails_no_request_and_is_used_again() {
 async fn after_a_sentinel_failover_sharing_resumes_and_the_filter_admits_everything() {
     let mut primary = RedisServer::start().await;
     let replica = primary.replica().await;
-    let sentinel = RedisServer::sentinel(&primary).await;
+    let sentinel = RedisServer::sentinel(&primary, "").await;
     eventually("it knows the replica", async || {
         sentinel.text("INFO sentinel").await.contains("slaves=1")
     })
     .await;
-    let url = format!("redis-sentinel://127.0.0.1:{}?sentinelServiceName=main", sentinel.port);
-    let (first, second) = (connect(Redis::url(&url)).await, connect(Redis::url(&url)).await);
+    let url = sentinel.sentinel_url();
+    let (first, second) = (connect(settings(&url)).await, connect(settings(&url)).await);
     let [one, other] = [&first, &second].map(|redis| builder(redis.clone()).build().unwrap());
     let filter = filter(first.clone());
     load(&filter, [1]).await;
@@ -104,16 +105,16 @@ async fn a_password_is_used_and_never_shown() {
     let logs = Logs::capture(Level::DEBUG);
     let server = RedisServer::with_config("requirepass SECRET/1").await;
     let url = |password| format!("redis://:{password}@127.0.0.1:{}/2", server.port);
-    let right = connect(Redis::url(&url("SECRET%2F1"))).await;
+    let right = connect(settings(&url("SECRET%2F1"))).await;
     builder(right.clone()).build().unwrap().clear().await.unwrap();
 
-    let wrong = Redis::url(&url("SECRET-2")).connect().await.unwrap();
+    let wrong = settings(&url("SECRET-2")).connect().await.unwrap();
     let refused = builder(wrong.clone()).build().unwrap().clear().await.unwrap_err();
     let unreadable = Redis::url("redis://:SECRET@host:port").check().unwrap_err();
     let shown = format!(
         "{} {right:?} {:?} {refused:?} {unreadable}",
         logs.text(),
-        Redis::url(&url("SECRET"))
+        settings(&url("SECRET"))
     );
     assert!(
         !wrong.is_connected() && shown.contains("WRONGPASS") && !shown.contains("SECRET"),
@@ -146,10 +147,11 @@ async fn a_users_own_client_brings_its_tls_and_an_unknown_certificate_is_refused
         ..Config::from_url(&format!("redis://localhost:{port}")).unwrap()
     };
     let own = Builder::from_config(config).build().unwrap();
-    let over_tls = builder(connect(Redis::client(&own)).await).build().unwrap();
+    let over_tls =
+        builder(connect(Redis::client(&own).namespace("seawall")).await).build().unwrap();
     until_sharing(&over_tls, &builder(server.connect().await).build().unwrap()).await;
 
     assert!(
-        !Redis::url(&format!("rediss://localhost:{port}")).connect().await.unwrap().is_connected()
+        !settings(&format!("rediss://localhost:{port}")).connect().await.unwrap().is_connected()
     );
 }

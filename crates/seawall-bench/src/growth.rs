@@ -1,4 +1,4 @@
-//! How time and memory grow with the number of keys and of waiters.
+//! How time and memory grow with the number of keys, of waiters and of routes.
 //!
 //! Each figure is from one pass on one thread. Memory is what the allocator was asked for and has
 //! not been given back.
@@ -6,6 +6,10 @@
 use std::{future::ready, hint::black_box, time::Duration};
 
 use allocation_counter::measure;
+use axum::{
+    body::Body,
+    http::{Request, Response, Uri},
+};
 use seawall::{
     prelude::*,
     store::{Charge, Charged, Digest, LimitStore, StoreFuture},
@@ -19,6 +23,8 @@ use tower::BoxError;
 
 const KEYS: [u32; 2] = [100_000, 1_000_000];
 const WAITERS: [u32; 2] = [1_000, 10_000];
+const ROUTES: [u32; 2] = [10, 10_000];
+const CALLS: u32 = 200_000;
 const CACHE_SIZE: u64 = 16 << 20;
 const VALUE_SIZES: [usize; 3] = [16, 1024, 16 << 10];
 
@@ -36,6 +42,10 @@ pub(crate) fn run() -> Result<(), BoxError> {
     for waiters in WAITERS {
         flight(&runtime, waiters)?;
     }
+    for count in ROUTES {
+        routes(&runtime, count)?;
+    }
+    closure(&runtime)?;
     VALUE_SIZES.into_iter().try_for_each(|size| overfilled_cache(&runtime, size))
 }
 
@@ -113,6 +123,42 @@ fn flight(runtime: &Runtime, waiters: u32) -> Result<(), BoxError> {
     });
     assert_eq!(origin.calls.count(), 1);
     println!("one flight, {waiters} waiters: {each} ns a waiter, its task included");
+    Ok(())
+}
+
+/// The calls go to ten of the routes, so that only their number differs.
+fn routes(runtime: &Runtime, count: u32) -> Result<(), BoxError> {
+    let add = |routes: Routes, index| {
+        routes.route(&format!("GET /{index}/{{id}}"), |stack| stack.breaker(Breaker::builder()))
+    };
+    let stack = (0..count).fold(Routes::new(Stack::builder()), add).build()?;
+    let service = stack.layer(tower::service_fn(|_: Request<Body>| {
+        ready(Ok::<_, BoxError>(Response::new(Body::empty())))
+    }));
+    let uris: Vec<Uri> = (0..10)
+        .map(|index| format!("/{}/7", index * count / 10).parse())
+        .collect::<Result<_, _>>()?;
+    let pass = async {
+        for uri in uris.iter().cycle().take(CALLS as usize) {
+            let request = Request::get(uri).body(Body::empty()).expect("it is valid");
+            assert!(call(&service, request).await.is_ok_and(|response| response.status() == 200));
+        }
+    };
+    println!("{count} routes: {} ns a call", nanos_each(CALLS, || runtime.block_on(pass)));
+    Ok(())
+}
+
+fn closure(runtime: &Runtime) -> Result<(), BoxError> {
+    let breaker = Breaker::builder().build()?;
+    let pass = async {
+        for number in 0..CALLS {
+            assert_eq!(breaker.run(async || Ok::<_, ()>(number)).await, Ok(number));
+        }
+    };
+    println!(
+        "a closure under a breaker: {} ns a call",
+        nanos_each(CALLS, || runtime.block_on(pass))
+    );
     Ok(())
 }
 

@@ -9,8 +9,13 @@ use pin_project::pin_project;
 use tower::Service;
 
 /// Readies a service and calls it.
+#[pin_project]
+pub struct Dispatch<S: Service<Req>, Req>(#[pin] DispatchState<S, Req>);
+
+crate::opaque_debug!(Dispatch<S, Req> where S: Service<Req>);
+
 #[pin_project(project = Projected)]
-pub(crate) enum Dispatch<S: Service<Req>, Req> {
+enum DispatchState<S: Service<Req>, Req> {
     /// Boxed so that the rare wait does not enlarge every future.
     Readying(Box<(S, Option<Req>)>),
     Unready(Option<S::Error>),
@@ -19,70 +24,62 @@ pub(crate) enum Dispatch<S: Service<Req>, Req> {
 
 impl<S: Service<Req>, Req> Dispatch<S, Req> {
     /// Calls the service where it stands if it is ready, which spares a clone.
-    #[inline(always)]
-    pub(crate) fn now(service: &mut S, request: Req) -> Self
+    #[inline]
+    pub fn now(service: &mut S, request: Req) -> Self
     where
         S: Clone,
     {
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => Self::Called(service.call(request)),
-            Poll::Ready(Err(error)) => Self::Unready(Some(error)),
-            Poll::Pending => Self::Readying(Self::take_along(service, request)),
+            Poll::Ready(Ok(())) => Self::called(service.call(request)),
+            Poll::Ready(Err(error)) => Self(DispatchState::Unready(Some(error))),
+            Poll::Pending => {
+                // The polled instance may hold a place in a queue, so it leaves with the call.
+                let fresh = service.clone();
+                Self::later(std::mem::replace(service, fresh), request)
+            }
         }
-    }
-
-    /// The polled instance may hold a place in a queue, so it leaves with the call.
-    #[cold]
-    fn take_along(service: &mut S, request: Req) -> Box<(S, Option<Req>)>
-    where
-        S: Clone,
-    {
-        let fresh = service.clone();
-        Box::new((std::mem::replace(service, fresh), Some(request)))
     }
 
     /// Leaves the service alone until the first poll.
-    pub(crate) fn later(service: S, request: Req) -> Self {
-        Self::Readying(Box::new((service, Some(request))))
+    pub fn later(service: S, request: Req) -> Self {
+        Self(DispatchState::Readying(Box::new((service, Some(request)))))
     }
 
-    #[cold]
-    fn poll_call(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        match self.as_mut().project() {
-            Projected::Called(_) => {}
-            Projected::Unready(error) => return Poll::Ready(Err(take(error))),
-            Projected::Readying(waiting) => {
-                let (service, request) = &mut **waiting;
-                ready!(service.poll_ready(cx))?;
-                let future = service.call(take(request));
-                self.set(Self::Called(future));
-            }
-        }
-        Poll::Ready(Ok(()))
+    /// For a service that was ready, and has been called.
+    pub fn called(future: S::Future) -> Self {
+        Self(DispatchState::Called(future))
     }
 }
 
 impl<S: Service<Req>, Req> Future for Dispatch<S, Req> {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.project().0;
         loop {
-            if let Projected::Called(future) = self.as_mut().project() {
-                return future.poll(cx);
+            match state.as_mut().project() {
+                Projected::Called(future) => return future.poll(cx),
+                Projected::Unready(error) => return Poll::Ready(Err(take(error))),
+                Projected::Readying(waiting) => {
+                    let (service, request) = &mut **waiting;
+                    ready!(service.poll_ready(cx))?;
+                    let future = service.call(take(request));
+                    state.set(DispatchState::Called(future));
+                }
             }
-            ready!(self.as_mut().poll_call(cx))?;
         }
     }
 }
 
 /// Moves a value out of a future, which only polling it after its end can find missing.
 #[inline]
-pub(crate) fn take<T>(slot: &mut Option<T>) -> T {
+pub fn take<T>(slot: &mut Option<T>) -> T {
     slot.take().expect("future polled after completion")
 }
 
 /// Implements `Debug` for a type whose fields have nothing to show.
+#[macro_export]
 macro_rules! opaque_debug {
     ($name:ident<$($param:ident),+> $(where $($bounds:tt)+)?) => {
         impl<$($param),+> std::fmt::Debug for $name<$($param),+> $(where $($bounds)+)? {
@@ -92,4 +89,40 @@ macro_rules! opaque_debug {
         }
     };
 }
-pub(crate) use opaque_debug;
+
+/// A service that a layer can call later, or more than once.
+#[diagnostic::on_unimplemented(
+    message = "this layer needs a service that is `Clone`, and `{Self}` is not",
+    note = "derive `Clone`, or box it as a `BoxCloneService`, or put it in a `tower::buffer::Buffer`"
+)]
+pub trait CloneService: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> CloneService for S {}
+
+/// Gives a service its own `oneshot` and `ready`, which do as those of tower's `ServiceExt` do.
+///
+/// Where a bound is not met, the compiler says of a trait's method only that it cannot be called.
+/// Of these it says which bound, and so gives that bound's advice.
+#[macro_export]
+macro_rules! explain_bounds {
+    ($name:ident<$($param:ident $(: $bound:path)?),+>) => {
+        impl<$($param $(: $bound)?),+> $name<$($param),+> {
+            /// As `tower::ServiceExt::oneshot`.
+            pub fn oneshot<Req>(self, request: Req) -> tower::util::Oneshot<Self, Req>
+            where
+                Self: tower::Service<Req>,
+            {
+                tower::ServiceExt::oneshot(self, request)
+            }
+
+            /// As `tower::ServiceExt::ready`.
+            pub fn ready<Req>(&mut self) -> tower::util::Ready<'_, Self, Req>
+            where
+                Self: tower::Service<Req>,
+            {
+                tower::ServiceExt::ready(self)
+            }
+        }
+    };
+}

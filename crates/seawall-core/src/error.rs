@@ -4,7 +4,7 @@ use std::fmt;
 
 use tower::{BoxError, util::MapErrLayer};
 
-use crate::{Rejection, rejection::Reveal};
+use crate::Rejection;
 
 /// An error type that can carry a [`Rejection`], so that layers leave it as it is.
 ///
@@ -39,7 +39,7 @@ impl Rejectable for Box<dyn std::error::Error + Send + Sync + '_> {
     }
 
     fn rejection(&self) -> Option<&Rejection> {
-        Reveal::rejection_in(&**self)
+        Rejection::find(&**self)
     }
 }
 

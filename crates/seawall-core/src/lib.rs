@@ -1,51 +1,37 @@
-//! The engines and tower layers behind [seawall](https://docs.rs/seawall), which is the crate to
-//! depend on and has the manual. What this crate makes public is for that one, and may change in
-//! any release.
+//! The traits that [seawall](https://docs.rs/seawall)'s policies are written against. This crate
+//! knows no policy and nothing of HTTP. Apps depend on `seawall`, which has the manual.
 //!
-//! This crate knows nothing of HTTP. Each pattern is written once, against the seam in
-//! [`protocol`].
+//! | To write | Implement |
+//! |---|---|
+//! | A policy that admits, queues or refuses calls | [`admission::Admission`] |
+//! | Any other layer, once for plain services, HTTP and gRPC | [`policy::Policy`], against [`protocol`] |
+//! | A policy that a config can make and change | [`settings::Configurable`] |
+//! | A policy that the admin service shows | [`watch::Watched`] |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod alarm;
-pub mod balance;
-pub mod breaker;
-pub mod bulkhead;
-pub mod cache;
-pub mod coalesce;
-pub mod config;
-mod counter;
-mod dispatch;
+pub mod admission;
+mod cause;
+pub mod check;
+pub mod context;
+pub mod dispatch;
 mod error;
-pub mod fallback;
-pub mod filter;
-pub mod gate;
-pub mod hedge;
-#[cfg(all(test, shuttle))]
-mod interleavings;
-pub mod key;
-pub mod limit;
-pub mod pool;
+mod outcome;
+pub mod policy;
 pub mod protocol;
 mod rejection;
-pub mod retry;
-pub mod retune;
-mod scope;
-pub mod share;
-pub mod store;
-mod stripe;
-mod sync;
-mod task;
+pub mod run;
+pub mod settings;
 pub mod telemetry;
-#[cfg(test)]
-mod testing;
-pub mod time;
-pub mod timeout;
+pub mod watch;
 
 pub use self::{
-    config::ConfigError,
+    cause::Cause,
+    check::ConfigError,
+    context::{CallContext, Deadline},
     error::{Error, Rejectable},
+    outcome::{Outcome, QuotaUsage},
     rejection::{Rejection, SharedFailure},
 };
 

@@ -1,10 +1,10 @@
 //! Why a layer refused a call.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, iter, sync::Arc, time::Duration};
 
 use ref_cast::RefCast;
 
-use crate::protocol::Outcome;
+use crate::Outcome;
 
 /// A call that a layer refused or gave up on.
 ///
@@ -35,7 +35,7 @@ pub enum Rejection {
     UploadBroken,
     /// A key filter knows that what was asked for does not exist.
     KnownAbsent,
-    /// The caller's address is on a deny list.
+    /// The caller's address is on a deny list, or there is such a list and the address is unknown.
     Denied,
     /// A load balancer has no endpoints.
     NoEndpoint,
@@ -44,13 +44,19 @@ pub enum Rejection {
     /// The request could not be sent as it is, as in a version of HTTP that the endpoint does not
     /// speak. That says nothing of the endpoint's health.
     Unsendable(SharedFailure),
-    /// The request's target would leave an endpoint's base path.
+    /// The request's target could leave an endpoint's base path, or the route that it starts in.
     OutsideBasePath,
     /// This caller waited for an identical call, which failed.
     SharedCallFailed(SharedFailure),
 }
 
 impl Rejection {
+    /// The rejection that an error is, or that it wraps at any depth.
+    pub fn find<'a>(error: &'a (dyn Error + '_)) -> Option<&'a Self> {
+        let mut sources = iter::successors(error.source(), |error| (*error).source());
+        Reveal::rejection_in(error).or_else(|| sources.find_map(Reveal::rejection_in))
+    }
+
     /// How long the caller should wait before it tries again, where that is known.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
@@ -59,6 +65,26 @@ impl Rejection {
             }
             Self::SharedCallFailed(failure) => failure.rejection()?.retry_after(),
             _ => None,
+        }
+    }
+
+    /// The reason in a word, as metrics give it.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::RateLimited { .. } => "rate_limited",
+            Self::Overloaded => "overloaded",
+            Self::CircuitOpen { .. } => "circuit_open",
+            Self::TimedOut => "timed_out",
+            Self::DeadlineExceeded => "deadline_exceeded",
+            Self::UploadStalled => "upload_stalled",
+            Self::UploadBroken => "upload_broken",
+            Self::KnownAbsent => "known_absent",
+            Self::Denied => "denied",
+            Self::NoEndpoint => "no_endpoint",
+            Self::Unreachable(_) => "unreachable",
+            Self::Unsendable(_) => "unsendable",
+            Self::OutsideBasePath => "outside_base_path",
+            Self::SharedCallFailed(_) => "shared_call_failed",
         }
     }
 
@@ -118,10 +144,10 @@ impl Error for Rejection {
 /// an error whose `source` is the rejection itself.
 #[derive(Debug, RefCast)]
 #[repr(transparent)]
-pub(crate) struct Reveal(Rejection);
+struct Reveal(Rejection);
 
 impl Reveal {
-    pub(crate) fn rejection_in<'a>(error: &'a (dyn Error + '_)) -> Option<&'a Rejection> {
+    fn rejection_in<'a>(error: &'a (dyn Error + '_)) -> Option<&'a Rejection> {
         #[expect(deprecated)]
         error.cause()?.source()?.downcast_ref()
     }

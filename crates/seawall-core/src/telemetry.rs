@@ -14,30 +14,19 @@ pub struct Metric {
     help: &'static str,
 }
 
-macro_rules! catalogue {
-    ($($constant:ident = $name:literal, $help:literal;)*) => {
-        $(#[doc = $help] pub const $constant: Metric = Metric { name: $name, help: $help };)*
-    };
+impl Metric {
+    /// A family with this name, and this sentence to say what it counts.
+    pub const fn new(name: &'static str, help: &'static str) -> Self {
+        Self { name, help }
+    }
 }
 
-catalogue! {
-    ADMITTED = "seawall_admitted_total", "Calls let through.";
-    REJECTED = "seawall_rejected_total", "Calls refused or given up on.";
-    SHADOWED = "seawall_shadow_rejected_total", "Calls that a limiter in shadow would have refused.";
-    CIRCUITS = "seawall_circuits", "Circuits in each state.";
-    IN_FLIGHT = "seawall_in_flight", "Calls that hold a permit.";
-    QUEUED = "seawall_queued", "Calls that wait for a decision.";
-    QUEUE_WAIT = "seawall_queue_wait_seconds", "How long calls waited for a decision.";
-    CACHE_LOOKUPS = "seawall_cache_lookups_total", "Lookups, by how they were answered.";
-    COALESCED = "seawall_coalesced_total", "Callers given the result of another's call.";
-    FALLBACKS = "seawall_fallbacks_total", "Calls that a fallback answered.";
-    RETRIES = "seawall_retries_total", "Calls made again after a failure.";
-    HEDGES = "seawall_hedges_total", "Second calls made for slow ones.";
-    OVER_BUDGET = "seawall_over_budget_total", "Retries and hedges that the budget stopped.";
-    ENDPOINTS = "seawall_endpoints", "Endpoints, by the verdict of their health checks.";
-    REDIS_ERRORS = "seawall_redis_errors_total", "Redis commands that failed or were not sent.";
-    REDIS_LATENCY = "seawall_redis_command_seconds", "How long Redis commands took.";
-}
+pub(crate) const ADMITTED: Metric = Metric::new("seawall_admitted_total", "Calls let through.");
+pub(crate) const REJECTED: Metric =
+    Metric::new("seawall_rejected_total", "Calls refused or given up on.");
+pub(crate) const QUEUED: Metric = Metric::new("seawall_queued", "Calls that wait for a decision.");
+pub(crate) const QUEUE_WAIT: Metric =
+    Metric::new("seawall_queue_wait_seconds", "How long calls waited for a decision.");
 
 /// A series' labels other than `layer`.
 pub type Labels<'a> = &'a [(&'static str, &'static str)];
@@ -91,19 +80,22 @@ impl Counter {
 }
 
 impl Gauge {
+    /// Adds one.
     #[inline]
-    pub(crate) fn increment(&self) {
+    pub fn increment(&self) {
         #[cfg(feature = "metrics")]
         self.0.increment(1);
     }
 
+    /// Takes one away.
     #[inline]
-    pub(crate) fn decrement(&self) {
+    pub fn decrement(&self) {
         #[cfg(feature = "metrics")]
         self.0.decrement(1);
     }
 
-    pub(crate) fn enter(self) -> Presence {
+    /// Adds one until the result is dropped.
+    pub fn enter(self) -> Presence {
         self.increment();
         Presence(self)
     }
@@ -119,7 +111,7 @@ impl Histogram {
 
 /// Counts for one in a gauge until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Presence(Gauge);
+pub struct Presence(Gauge);
 
 impl Drop for Presence {
     fn drop(&mut self) {
@@ -129,18 +121,20 @@ impl Drop for Presence {
 
 /// The series of one family that differ in `cause`, each registered when it is first counted.
 #[derive(Debug)]
-pub(crate) struct ByCause {
+pub struct ByCause {
     metric: Metric,
     layer: Arc<str>,
     seen: arc_swap::ArcSwap<Vec<(&'static str, Counter)>>,
 }
 
 impl ByCause {
-    pub(crate) fn new(metric: Metric, layer: &Arc<str>) -> Self {
+    /// Registers nothing yet.
+    pub fn new(metric: Metric, layer: &Arc<str>) -> Self {
         Self { metric, layer: layer.clone(), seen: Default::default() }
     }
 
-    pub(crate) fn increment(&self, cause: &'static str) {
+    /// Adds one.
+    pub fn increment(&self, cause: &'static str) {
         if cfg!(not(feature = "metrics")) {
             return;
         }
@@ -155,29 +149,16 @@ impl ByCause {
 
 /// One layer's rejections.
 #[derive(Debug)]
-pub(crate) struct Rejections(ByCause);
+pub struct Rejections(ByCause);
 
 impl Rejections {
-    pub(crate) fn new(layer: &Arc<str>) -> Self {
+    /// Registers nothing yet.
+    pub fn new(layer: &Arc<str>) -> Self {
         Self(ByCause::new(REJECTED, layer))
     }
 
-    pub(crate) fn count(&self, why: &Rejection) {
-        self.0.increment(match why {
-            Rejection::RateLimited { .. } => "rate_limited",
-            Rejection::Overloaded => "overloaded",
-            Rejection::CircuitOpen { .. } => "circuit_open",
-            Rejection::TimedOut => "timed_out",
-            Rejection::DeadlineExceeded => "deadline_exceeded",
-            Rejection::UploadStalled => "upload_stalled",
-            Rejection::UploadBroken => "upload_broken",
-            Rejection::KnownAbsent => "known_absent",
-            Rejection::Denied => "denied",
-            Rejection::NoEndpoint => "no_endpoint",
-            Rejection::Unreachable(_) => "unreachable",
-            Rejection::Unsendable(_) => "unsendable",
-            Rejection::OutsideBasePath => "outside_base_path",
-            Rejection::SharedCallFailed(_) => "shared_call_failed",
-        });
+    /// Adds one.
+    pub fn count(&self, why: &Rejection) {
+        self.0.increment(why.as_str());
     }
 }

@@ -1,11 +1,13 @@
 //! What seawall's tests share: scripted services, loopback servers and the contract suite.
 
+pub mod cluster;
 pub mod contract;
 pub mod grpc;
 pub mod http;
 mod logs;
 mod origin;
 pub mod redis;
+pub mod relay;
 mod task;
 
 use std::time::Duration;

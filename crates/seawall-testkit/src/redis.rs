@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     net::TcpListener,
+    path::Path,
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
@@ -20,6 +21,25 @@ use seawall::{
 use tempfile::TempDir;
 
 use crate::{eventually, secs};
+
+const MANUAL: &str = include_str!("../../../docs/redis.md");
+/// The one that the fixtures were stored under.
+const NAMESPACE: &str = "seawall";
+
+/// The ACL that the manual gives, so that the tests run with those rights and no more.
+fn documented_user() -> String {
+    let (_, rest) = MANUAL.split_once("ACL SETUSER shop ").expect("the manual has an ACL");
+    let (rules, _) = rest.split_once("```").expect("it is in a code block");
+    format!(
+        "user shop {}",
+        rules.replace("shop:", &format!("{NAMESPACE}:")).replace("\\\n", "").replace('\'', "")
+    )
+}
+
+/// Settings for a server's URL, with the tests' namespace.
+pub fn settings(url: &str) -> RedisBuilder {
+    Redis::url(url).namespace(NAMESPACE)
+}
 
 /// A port that is free now. It is below the range that the system hands out, so it stays free
 /// while its server restarts.
@@ -54,16 +74,30 @@ impl RedisServer {
 
     /// `config` is more lines of `redis.conf`.
     pub async fn with_config(config: &str) -> Self {
-        Self::launch(config, &[]).await
+        let storage = "save \"\"\nrepl-diskless-sync-delay 0";
+        Self::launch(&format!("{storage}\n{}\n{config}", documented_user()), &[]).await
     }
 
-    /// A sentinel that watches `primary` under the name `main`.
-    pub async fn sentinel(primary: &Self) -> Self {
+    /// A sentinel that watches `primary` under the name `main`, with more lines of config.
+    pub async fn sentinel(primary: &Self, config: &str) -> Self {
         let config = format!(
-            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000",
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\n{config}",
             primary.port
         );
         Self::launch(&config, &["--sentinel"]).await
+    }
+
+    /// Has this sentinel promote a replica while the primary still runs, and gives its port.
+    pub async fn fail_over(&self) -> u16 {
+        let primary = async || {
+            let address = self.command(["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"]).await;
+            address.map(|(_, port): (String, u16)| port).unwrap()
+        };
+        let deposed = primary().await;
+        let starts = async || self.command::<()>(["SENTINEL", "FAILOVER", "main"]).await.is_ok();
+        eventually("it knows a replica", starts).await;
+        eventually("it names another primary", async || primary().await != deposed).await;
+        primary().await
     }
 
     /// A replica that has caught up with this server.
@@ -76,35 +110,10 @@ impl RedisServer {
         replica
     }
 
-    /// Three primaries that share the slots.
-    pub async fn cluster() -> Vec<Self> {
-        let (mut nodes, mut first) = (Vec::new(), None);
-        for slots in ["0 5460", "5461 10922", "10923 16383"] {
-            let bus = free_port();
-            let node = Self::with_config(&format!("cluster-enabled yes\ncluster-port {bus}")).await;
-            node.text(&format!("CLUSTER ADDSLOTSRANGE {slots}")).await;
-            match first {
-                Some((port, bus)) => {
-                    drop(node.text(&format!("CLUSTER MEET 127.0.0.1 {port} {bus}")).await)
-                }
-                None => first = Some((node.port, bus)),
-            }
-            nodes.push(node);
-        }
-        for node in &nodes {
-            eventually("the cluster forms", async || {
-                node.text("CLUSTER INFO").await.contains("cluster_state:ok")
-            })
-            .await;
-        }
-        nodes
-    }
-
     async fn launch(config: &str, flags: &[&str]) -> Self {
         let (port, directory) = (free_port(), TempDir::new().unwrap());
         let file = directory.path().join("redis.conf");
-        let storage = if flags.is_empty() { "save \"\"\nrepl-diskless-sync-delay 0" } else { "" };
-        fs::write(&file, format!("bind 127.0.0.1\nport {port}\n{storage}\n{config}\n")).unwrap();
+        fs::write(&file, format!("bind 127.0.0.1\nport {port}\n{config}\n")).unwrap();
         let arguments = [&*file.to_string_lossy()]
             .into_iter()
             .chain(flags.iter().copied())
@@ -115,13 +124,28 @@ impl RedisServer {
         server
     }
 
+    /// For the user that the manual describes.
     pub fn url(&self) -> String {
+        format!("redis://shop:PASSWORD@127.0.0.1:{}", self.port)
+    }
+
+    pub fn unrestricted_url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// For the primary that this sentinel watches.
+    pub fn sentinel_url(&self) -> String {
+        self.url().replace("redis:", "redis-sentinel:") + "?sentinelServiceName=main"
+    }
+
+    /// Where it saves its snapshots.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     /// A connection of its own, as one instance of a fleet has.
     pub async fn connect(&self) -> Redis {
-        connect(Redis::url(&self.url())).await
+        connect(settings(&self.url())).await
     }
 
     /// Starts it again, empty unless it was told to `SAVE`.
@@ -182,7 +206,7 @@ impl RedisServer {
         let name =
             words.next().and_then(|name: Value| name.as_string()).expect("a command has a name");
         let arguments: Vec<_> = words.collect();
-        let client = Builder::from_config(Config::from_url(&self.url())?).build()?;
+        let client = Builder::from_config(Config::from_url(&self.unrestricted_url())?).build()?;
         let task = client.init().await?;
         let reply =
             client.custom(CustomCommand::new(name, ClusterHash::FirstKey, false), arguments).await;

@@ -2,9 +2,11 @@
 //!
 //! | Problem | Layer |
 //! |---|---|
+//! | Overload, with no number to tune | [`Stack::server`] and [`Stack::client`] |
 //! | A dependency is failing, and calling it makes things worse | [`breaker`] |
 //! | Callers ask too often, or the origin takes only so many calls a second | [`limit`] |
 //! | Too many calls at once, or one tenant taking all the capacity | [`bulkhead`] |
+//! | The origin says that it has too many calls | [`throttle`] |
 //! | Calls hang | [`timeout`] |
 //! | A worse answer is better than none | [`fallback`] |
 //! | Many callers ask the same thing at once | [`coalesce`] |
@@ -14,7 +16,8 @@
 //! | A few calls are far slower than the rest | [`hedge`] |
 //! | There are several replicas to call | [`balance`] |
 //! | A handler blocks, or works the CPU hard | [`pool`] |
-//! | Several of these | [`stack`] |
+//! | Several of these, and different ones for some routes | [`stack`] |
+//! | Something else | A policy of your own: [`admission`] |
 //!
 //! Every layer is made in the same way. A constructor gives a builder, `build()` checks the
 //! settings and makes the state, and `handle()` reads and controls that state. A cache, a key filter
@@ -26,12 +29,13 @@
 //! - On axum, tonic and hyper, call `.http()` on the layer. A [`Rejection`] is then a response.
 //!   See [`http`].
 //! - On any other service, a rejection is an error, so the error type must be [`Rejectable`].
+//! - With no service at all, [`run`](Stack::run) guards an async closure.
 //!
 //! ```
 //! use std::time::Duration;
 //!
 //! use seawall::{Rejection, prelude::*};
-//! use tower::{BoxError, ServiceExt, service_fn};
+//! use tower::{BoxError, service_fn};
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), BoxError> {
@@ -47,13 +51,13 @@
 //!
 //! On a plain service every `Err` counts against it, for a breaker, a retry and a balancer. Return
 //! a missing row as `Ok(None)`, which a cache remembers too. Or say which errors are answers, with
-//! [`classify`](ClassifyExt::classify) on the stack and on a balancer under it:
+//! [`classify`](ClassifyExt::classify) on the stack, and on a balancer under it:
 //!
 //! ```
 //! use std::io::{self, ErrorKind};
 //!
 //! use seawall::{Error, Outcome, breaker::State, prelude::*};
-//! use tower::{ServiceExt, service_fn};
+//! use tower::service_fn;
 //!
 //! fn judge(result: &Result<String, Error<io::Error>>) -> Outcome {
 //!     match result {
@@ -96,31 +100,30 @@
 #[cfg(feature = "admin")]
 pub mod admin;
 pub mod balance;
-pub mod breaker;
-pub mod bulkhead;
-pub mod cache;
-pub mod coalesce;
 #[cfg(feature = "config")]
 pub mod config;
-pub mod fallback;
-pub mod filter;
-pub mod hedge;
 pub mod http;
+#[cfg(all(test, shuttle))]
+mod interleavings;
 pub mod key;
-pub mod limit;
-pub mod pool;
+mod policy;
 #[cfg(feature = "redis")]
 pub mod redis;
-pub mod retry;
 pub mod stack;
 pub mod store;
-pub mod timeout;
+mod util;
 
 pub use seawall_core::{
-    ConfigError, Error, Rejectable, Rejection, SharedFailure,
-    protocol::{Classified, ClassifyExt, Outcome},
+    CallContext, ConfigError, Error, Outcome, Rejectable, Rejection, SharedFailure, admission,
+    context::{AttemptEnd, Blame},
+    policy::{Classified, ClassifyExt},
+    settings,
 };
 
+pub use self::policy::{
+    breaker, bulkhead, cache, coalesce, fallback, filter, hedge, limit, pool, retry, throttle,
+    timeout,
+};
 #[doc(no_inline)]
 pub use self::{
     balance::Balancer,
@@ -134,7 +137,8 @@ pub use self::{
     limit::RateLimit,
     pool::IsolatedPool,
     retry::Retry,
-    stack::Stack,
+    stack::{Routes, Stack},
+    throttle::Throttle,
     timeout::{Deadline, Timeout},
 };
 
@@ -169,9 +173,9 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
         Balancer, Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, Hedge, HttpCache,
-        HttpCoalesce, IsolatedPool, KeyFilter, RateLimit, Retry, Stack, Timeout,
+        HttpCoalesce, IsolatedPool, KeyFilter, RateLimit, Retry, Routes, Stack, Throttle, Timeout,
         cache::HttpCacheExt as _,
-        http::{HttpExt as _, SharingExt as _},
+        http::{Audience, HttpExt as _, SharingExt as _},
         key::{HttpKeyExt as _, KeyedExt as _},
     };
 }

@@ -28,7 +28,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let stack = Stack::builder()
         .client_limit(RateLimit::per_second(5).burst(10).by_client_ip())
         .fallback(Fallback::value(axum::http::Response::new(stand_in)))
-        .cache(HttpCache::builder().default_ttl(Duration::from_secs(30)))
+        // Every caller sees the same items. A route that depends on the user needs a partition.
+        .cache(HttpCache::builder().public().default_ttl(Duration::from_secs(30)))
         .breaker(breaker.clone())
         .timeout(Duration::from_secs(1))
         .bulkhead(Bulkhead::max_concurrent(64))

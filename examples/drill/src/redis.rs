@@ -32,7 +32,7 @@ impl SharedRedis {
 
     /// A connection for one instance, with the default deadline that an app would have.
     pub(crate) async fn connect(&self) -> Result<Redis, ConfigError> {
-        let redis = Redis::url(&self.server.url()).connect().await?;
+        let redis = Redis::url(&self.server.url()).namespace("seawall").connect().await?;
         eventually("it connects", async || redis.is_connected()).await;
         Ok(redis)
     }

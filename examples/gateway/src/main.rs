@@ -89,7 +89,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
     let operating = async {
         let Some((listener, recorder)) = operators else { return pending().await };
         let answer = move |request| operate::answer(recorder.clone(), admin.clone(), request);
-        serve(listener, service_fn(answer), &drain).await
+        serve(listener, service_fn(answer), settings.idle_timeout, &drain).await
     };
     let reloading = async {
         while hangup.recv().await.is_some() {
@@ -100,7 +100,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
         }
     };
     tokio::select! {
-        _ = serve(callers, proxy, &drain) => {}
+        _ = serve(callers, proxy, settings.idle_timeout, &drain) => {}
         () = operating => {}
         () = reloading => {}
         _ = terminate.recv() => {}
@@ -111,7 +111,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
     if timeout(DRAIN_WITHIN, drain.shutdown()).await.is_err() {
         tracing::warn!("calls still open after {DRAIN_WITHIN:?} were cut");
     }
-    Ok(())
+    Ok(stack.shutdown().await?)
 }
 
 async fn bind(purpose: &str, address: SocketAddr) -> Result<TcpListener, BoxError> {

@@ -23,20 +23,30 @@ const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 /// Up to this size, joining a head and a body costs less than the kernel's vectored write.
 const SMALL_RESPONSE: usize = 4096;
 
+const MAX_FIELDS: usize = 1024;
+/// 64 KiB of fields, with the 32 bytes that HTTP/2 adds to each.
+const MAX_HTTP2_HEAD: u32 = 128 << 10;
+
 pub(crate) type RequestBody = BoxBody<Bytes, hyper::Error>;
 
 /// Accepts connections until it is dropped. Those that are open then go on until `drain` ends them.
 ///
 /// The service must always be ready, as a stack is.
-pub(crate) async fn serve<S, B>(listener: TcpListener, service: S, drain: &GracefulShutdown) -> !
+pub(crate) async fn serve<S, B>(
+    listener: TcpListener,
+    service: S,
+    idle: Duration,
+    drain: &GracefulShutdown,
+) -> !
 where
     S: Service<Request<RequestBody>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    // With a timer, hyper gives a caller 30 s to send a request's head.
-    builder.http1().timer(TokioTimer::new());
+    // hyper's time for reading a head starts when the connection falls idle.
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(idle).max_headers(MAX_FIELDS);
+    builder.http2().max_header_list_size(MAX_HTTP2_HEAD);
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,

@@ -1,21 +1,31 @@
 //! The gateway's file: a few keys of its own, then the stack's tables.
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use seawall::{
     admin::{Admin, AdminBuilder},
     config::{BalancerConfig, StackConfig},
+    http::Audience,
+    settings::unit,
 };
 use serde::Deserialize;
 use tower::BoxError;
 
-const OWN_KEYS: [&str; 5] = ["listen", "admin", "admin_token", "upstreams", "balancer"];
+const OWN_KEYS: [&str; 6] =
+    ["listen", "admin", "admin_token", "idle_timeout", "upstreams", "balancer"];
+
+/// Longer than the minute for which a cloud balancer reuses a connection, so that it closes first.
+fn usual_idle_timeout() -> Duration {
+    Duration::from_secs(75)
+}
 
 #[derive(Deserialize)]
 pub(crate) struct Settings {
     pub(crate) listen: SocketAddr,
     pub(crate) admin: Option<SocketAddr>,
     admin_token: Option<String>,
+    #[serde(default = "usual_idle_timeout", with = "unit")]
+    pub(crate) idle_timeout: Duration,
     pub(crate) upstreams: Vec<String>,
     #[serde(default)]
     pub(crate) balancer: BalancerConfig,
@@ -32,13 +42,14 @@ impl Settings {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             format!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
         })?;
-        let settings: Self = serde_path_to_error::deserialize(table).map_err(|error| {
+        let mut settings: Self = serde_path_to_error::deserialize(table).map_err(|error| {
             let (key, problem) = (error.path(), error.inner().message());
             match key.to_string().as_str() {
                 "." if problem.contains("unknown field") && problem.contains("`client_limit`") => {
                     format!("{problem}, or the gateway's own {OWN_KEYS:?}")
                 }
                 "." => problem.into(),
+                "balancer" if problem.starts_with("invalid setting") => problem.into(),
                 "admin_token" => "invalid setting `admin_token`: must be in quotes".into(),
                 "listen" | "admin" => {
                     format!("invalid setting `{key}`: must be an IP address and a port, such as \"127.0.0.1:8080\"")
@@ -49,6 +60,9 @@ impl Settings {
         if settings.upstreams.is_empty() {
             return Err("invalid setting `upstreams`: must have at least one URL".into());
         }
+        if !(Duration::from_millis(1)..=Duration::from_hours(24)).contains(&settings.idle_timeout) {
+            return Err("invalid setting `idle_timeout`: must be from 1 ms to a day".into());
+        }
         if settings.admin == Some(settings.listen) && settings.listen.port() != 0 {
             return Err("invalid setting `admin`: must differ from `listen`".into());
         }
@@ -57,6 +71,7 @@ impl Settings {
             .admin_builder()
             .build()
             .map_err(|bad| bad.to_string().replace("admin.", "admin_"))?;
+        settings.stack = settings.stack.default_audience(Audience::Headers);
         settings.stack.check()?;
         Ok(settings)
     }
@@ -71,6 +86,7 @@ impl Settings {
             self.listen != new.listen,
             self.admin != new.admin,
             self.admin_token != new.admin_token,
+            self.idle_timeout != new.idle_timeout,
             self.upstreams != new.upstreams,
             self.balancer != new.balancer,
         ];

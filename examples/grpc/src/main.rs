@@ -14,7 +14,7 @@ use tonic::{
     codegen::BoxStream,
     transport::{Endpoint, Server, server::TcpIncoming},
 };
-use tower::{BoxError, ServiceExt, service_fn};
+use tower::{BoxError, service_fn};
 
 #[allow(unreachable_pub, reason = "generated code")]
 mod proto {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use seawall::{ConfigError, Rejectable, Rejection, prelude::*};
 use tokio::time::sleep;
-use tower::{ServiceExt, service_fn};
+use tower::service_fn;
 
 #[derive(Debug)]
 struct GetPrice {

@@ -12,7 +12,7 @@ use tokio::{
     task::{JoinHandle, JoinSet},
     time::Instant,
 };
-use tower::{BoxError, ServiceExt};
+use tower::BoxError;
 
 const CALLS: u32 = 24;
 const DIES_BEFORE_CALL: u32 = 7;

@@ -1,4 +1,4 @@
-//! The cases, and what each is meant to achieve.
+//! The cases, and their peers.
 
 use std::fmt;
 
@@ -49,23 +49,6 @@ impl Case {
             Self::IpLimit => "tower_governor",
             Self::HttpCacheHit => "tower-http-cache",
         }
-    }
-
-    /// The least that the peer's time over seawall's should be.
-    pub(super) fn target_ratio(self, threads: usize) -> Option<f64> {
-        let (alone, contended) = match self {
-            Self::Breaker => (2.5, Some(4.0)),
-            Self::Limiter => (3.0, Some(4.0)),
-            Self::Bulkhead => (1.0, None),
-            Self::Timeout => (0.9, Some(0.9)),
-            Self::Fallback => (4.0, Some(4.0)),
-            Self::Coalesce => (1.0, Some(1.0)),
-            Self::CacheHit => (2.0, Some(4.0)),
-            Self::Stack => (4.0, Some(2.5)),
-            Self::IpLimit => (0.95, Some(0.95)),
-            Self::HttpCacheHit => (3.0, Some(3.0)),
-        };
-        if threads == 1 { Some(alone) } else { contended }
     }
 }
 

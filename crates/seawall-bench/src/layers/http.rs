@@ -89,7 +89,9 @@ pub(super) fn cache_hit() -> Result<Contest, BoxError> {
     let origin = Origin::<_, Infallible>::new(cacheable_page);
     let peer = tower_http_cache::CacheLayer::new_in_memory(2 * u64::from(KEYS));
     Ok(Contest {
-        seawall: caller(HttpCache::builder().build()?.http().layer(origin.clone())),
+        seawall: caller(
+            HttpCache::builder().audience(Audience::Headers).build()?.http().layer(origin.clone()),
+        ),
         peer: caller(peer.layer(origin.clone())),
         bare: caller(origin),
         expect: Expect::Hit,

@@ -10,20 +10,16 @@ pub(super) struct Row {
 }
 
 pub(super) fn heading() -> &'static str {
-    "case           threads  bare ns  seawall ns  peer ns  peer               ratio  target  allocs"
+    "case           threads  bare ns  seawall ns  peer ns  peer               ratio  allocs"
 }
 
 impl Row {
     pub(super) fn table_line(&self) -> String {
         let Self { case, threads, figures: Figures { seawall_ns, peer_ns, bare_ns, .. } } = *self;
         let (peer, ratio, allocs) = (case.peer(), peer_ns / seawall_ns, self.allocations());
-        let target = case.target_ratio(threads);
-        let verdict =
-            if target.is_some_and(|target| ratio < target) { "  below target" } else { "" };
-        let target = target.map_or("-".into(), |target| format!("{target}×"));
         format!(
             "{case:<14} {threads:>7} {bare_ns:>8.1} {seawall_ns:>11.1} {peer_ns:>8.1}  \
-             {peer:<16} {ratio:>6.2}× {target:>7} {allocs:>7}{verdict}"
+             {peer:<16} {ratio:>6.2}× {allocs:>7}"
         )
     }
 

@@ -10,8 +10,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use seawall::Redis;
-use seawall_testkit::redis::RedisServer;
+use seawall_testkit::redis::{RedisServer, settings};
 use tokio::time::{Instant, sleep, sleep_until};
 use tower::BoxError;
 
@@ -46,7 +45,7 @@ pub(super) async fn measure(
 ) -> Result<Figures, BoxError> {
     let server = RedisServer::start().await;
     let redis =
-        deadline.into_iter().fold(Redis::url(&server.url()), |it, time| it.command_timeout(time));
+        deadline.into_iter().fold(settings(&server.url()), |it, time| it.command_timeout(time));
     let fleet = Fleet::connect(redis).await?;
 
     let Schedule { before, frozen, after } = schedule;

@@ -10,12 +10,16 @@
 use std::{future::ready, io::ErrorKind, time::Duration};
 
 use seawall::prelude::*;
-use seawall_testkit::{eventually, redis::RedisServer, secs, spawn_all};
+use seawall_testkit::{
+    eventually,
+    redis::{RedisServer, settings},
+    secs, spawn_all,
+};
 use tokio::{
     process::Command,
     time::{Instant, timeout},
 };
-use tower::{BoxError, Service, ServiceExt, service_fn};
+use tower::{BoxError, Service, service_fn};
 
 use super::{
     median,
@@ -42,7 +46,7 @@ pub(super) struct Figures {
 
 pub(super) async fn measure(schedule: Schedule) -> Result<Figures, BoxError> {
     let server = RedisServer::start().await;
-    let redis = Redis::url(&server.url()).connect().await?;
+    let redis = settings(&server.url()).connect().await?;
     eventually("it connects", async || redis.is_connected()).await;
     let limit = RateLimit::per_second(LIMIT_PER_SECOND).name("bench").shared(redis.clone());
     let limit = limit.build()?;

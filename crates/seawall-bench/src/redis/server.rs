@@ -8,7 +8,7 @@ const SLOW_THRESHOLD: &str = "slowlog-log-slower-than";
 /// Where a slow log entry has the command's words.
 const WORDS: usize = 3;
 
-/// The words of an `EVALSHA` that the server ran during the work.
+/// The words of an `EVALSHA` that the server ran during the work. A heartbeat has no key.
 pub(super) async fn script_call_during(
     server: &RedisServer,
     work: impl Future<Output = Result<(), BoxError>>,
@@ -23,11 +23,11 @@ pub(super) async fn script_call_during(
     log.into_array()
         .into_iter()
         .filter_map(words)
-        .find(|words: &Vec<String>| words.first().is_some_and(|name| name == "EVALSHA"))
+        .find(|words: &Vec<String>| matches!(&words[..], [name, _, keys, ..] if name == "EVALSHA" && keys == "1"))
         .ok_or_else(|| "the server ran no script".into())
 }
 
-/// Does the work, and fails unless the server ran the script and wrote the bucket so many times.
+/// Does the work, and fails unless the server read and wrote the bucket so many times.
 pub(super) async fn charging_exactly<T>(
     server: &RedisServer,
     calls: u32,
@@ -37,7 +37,7 @@ pub(super) async fn charging_exactly<T>(
     let output = work.await?;
     let statistics = server.text("INFO commandstats").await;
     // The script writes only for a call that it admits.
-    for command in ["evalsha", "set"] {
+    for command in ["get", "set"] {
         let ran = times_run(&statistics, command).unwrap_or(0);
         if ran != calls {
             return Err(format!("Redis ran {command} {ran} times, not {calls}").into());

@@ -67,7 +67,7 @@ fn instances_that_never_shared_fail_the_benchmark() {
 async fn a_call_that_redis_did_not_decide_fails_the_benchmark() {
     let (server, local) = (RedisServer::start().await, RateLimit::per_second(9).build().unwrap());
     let error = charging_exactly(&server, 3, limiter::call_in_turn(local, 3)).await.unwrap_err();
-    assert_eq!(error.to_string(), "Redis ran evalsha 0 times, not 3");
+    assert_eq!(error.to_string(), "Redis ran get 0 times, not 3");
 }
 
 #[test]

@@ -1,10 +1,9 @@
-//! The seam between a pattern and what it wraps.
+//! The seam between a policy and what it wraps.
 //!
 //! Each layer is written once and keeps the response and error types of the service inside it. A
 //! [`Protocol`] tells it how to refuse a call, how to judge a result, and when a call is over.
 
-mod guard;
-mod pattern;
+mod permit;
 mod plain;
 mod upload;
 
@@ -12,14 +11,31 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use self::pattern::plain_layer;
 pub use self::{
-    guard::{Guard, Outcome, Read, Watch},
-    pattern::{Classified, ClassifyExt, Off, Pattern},
+    permit::{Permit, Read, Watch},
     plain::{Classify, ErrorsFail, Plain},
     upload::{Upload, UploadPhase},
 };
-use crate::{Rejection, fallback::Cause, limit::QuotaUsage};
+use crate::{Cause, Outcome, QuotaUsage, Rejection, context::Hints};
+
+/// What a [`Protocol`] knows before it has seen a request.
+pub trait ProtocolKind: Clone {
+    /// Names the service that is being wrapped.
+    fn service(&self) -> ServiceId {
+        ServiceId::default()
+    }
+}
+
+/// One service that a layer has wrapped, and its clones. The default is none in particular.
+///
+/// It keeps two clients apart where their requests do not say where they are going.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServiceId {
+    /// Unique within the process, or zero.
+    pub number: u64,
+    /// Whether the layer is known to wrap others too.
+    pub is_one_of_several: bool,
+}
 
 /// A family of requests and responses: plain values, or HTTP and gRPC.
 pub trait Protocol<Req, Res, Err> {
@@ -33,6 +49,14 @@ pub trait Protocol<Req, Res, Err> {
     fn watch_upload(&self, _request: &mut Req) -> Option<Upload> {
         None
     }
+
+    /// Takes out of a request what its caller has said, and gives as much as is believed.
+    fn take_hints(&self, _request: &mut Req) -> Hints {
+        Hints::default()
+    }
+
+    /// Puts these in a request, for the next service.
+    fn send_hints(&self, _request: &mut Req, _hints: Hints) {}
 }
 
 /// One call, as its protocol sees it.
@@ -52,13 +76,20 @@ pub trait Call<Res, Err> {
         false
     }
 
-    /// Settles the guard when the call is over: now, or at the end of the response's body. Only
-    /// for that is it taken from its place, which spares other calls a copy.
+    /// Settles the permit when the call is over: now, or at the end of the response's body.
     #[inline]
-    fn watch(&self, result: &mut Result<Res, Err>, guard: &mut Option<impl Guard>) {
-        if let Some(guard) = guard {
-            guard.settle(self.judge(result));
-        }
+    fn watch(&self, result: &mut Result<Res, Err>, mut permit: impl Permit) {
+        permit.settle(self.judge(result));
+    }
+
+    /// Whether the response has promised a body of some length, and so is no endless stream.
+    fn promises_length(&self, _result: &Result<Res, Err>) -> bool {
+        false
+    }
+
+    /// Whether the response is one answer or a stream.
+    fn cardinality(&self) -> Cardinality {
+        Cardinality::Unary
     }
 
     /// When the caller said that it would give up.
@@ -76,10 +107,27 @@ pub trait Call<Res, Err> {
         false
     }
 
-    /// Whether two copies of the call may run at once, and either's answer stand. Being idempotent
-    /// is not enough: the second of two deletes finds nothing, and a write may land after a later one.
-    fn may_overlap(&self) -> bool {
+    /// Whether the call cannot be made again, whatever the user allows.
+    fn is_single_use(&self) -> bool {
         false
+    }
+
+    /// How far the call got, by its result.
+    fn delivery(&self, _result: &Result<Res, Err>) -> Delivery {
+        Delivery::Unknown
+    }
+
+    /// Notes in a result that an earlier attempt got no answer, and so may yet take effect.
+    fn mark_repeated(&self, _result: &mut Result<Res, Err>) {}
+
+    /// Whether the service turned the call away for coming too often.
+    fn is_throttled(&self, _result: &Result<Res, Err>) -> bool {
+        false
+    }
+
+    /// Whether the user has said that such a result is to be retried, or is not.
+    fn is_retryable(&self, _result: &Result<Res, Err>) -> Option<bool> {
+        None
     }
 
     /// What the service said about being called again.
@@ -87,8 +135,24 @@ pub trait Call<Res, Err> {
         Pushback::Unsaid
     }
 
+    /// Whether the service's own response asks for fewer calls. `None` if there is no such response.
+    fn backpressure(&self, _result: &Result<Res, Err>) -> Option<Backpressure> {
+        None
+    }
+
     /// Tells the caller how much of its quota is left.
     fn report_quota(&self, _result: &mut Result<Res, Err>, _usage: &QuotaUsage) {}
+}
+
+/// How far a call got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// The service never saw it.
+    NotSent,
+    /// The service answered, and so has done all that it will.
+    Answered,
+    /// The service may have acted on it, or may yet.
+    Unknown,
 }
 
 /// What a service said about being called again.
@@ -100,6 +164,24 @@ pub enum Pushback {
     After(Duration),
     /// Not at all.
     Never,
+}
+
+/// What a response says of how hard its service may be called.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backpressure {
+    /// Why the call was turned away, if it was.
+    pub shed: Option<Shed>,
+    /// How long to wait before the next call.
+    pub pause: Option<Duration>,
+}
+
+/// Why a service turned a call away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shed {
+    /// It has too much to do, whoever asks.
+    Overload,
+    /// This caller has asked too much.
+    Quota,
 }
 
 /// A protocol whose requests say whether they are safe to repeat.
@@ -115,20 +197,71 @@ pub trait Inspect<Req> {
     /// The request itself, or for HTTP everything but its body.
     type Head;
 
+    /// Whether its requests have a [`subject`](Self::subject).
+    const HAS_SUBJECTS: bool = false;
+
     /// Runs `read` on the head, and gives the request back.
-    fn inspect<T>(request: Req, read: impl FnOnce(&Self::Head) -> T) -> (Req, T);
+    fn inspect<T>(&self, request: Req, read: impl FnOnce(&Self::Head) -> T) -> (Req, T);
+
+    /// Who calls what.
+    fn subject(&self, _head: &Self::Head) -> Option<Subject> {
+        None
+    }
+}
+
+/// Who calls what, as hashes, so that the failures of one part need not shut out the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Subject {
+    /// All callers that cannot be told apart are one.
+    pub caller: u64,
+    /// The key or token that the request carries, which names its quota.
+    pub credential: u64,
+    /// The service.
+    pub host: u64,
+    /// The route or the method, of that service.
+    pub target: u64,
+    /// The one thing that is asked of the target, such as a URL.
+    pub resource: u64,
+    /// Whether a healthy service might say nothing for as long as the caller waits.
+    pub may_be_quiet: bool,
+    /// Whether a server has received it, as opposed to a client making it.
+    pub is_incoming: bool,
+    /// Whether it has one of the usual paths of a health check.
+    pub is_health_check: bool,
+}
+
+/// Whether a response is due at once. A gRPC server may hold back a stream's head until its first
+/// message, and nothing in a request says that it is for a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cardinality {
+    /// There is one answer.
+    Unary,
+    /// The method has been seen to stream.
+    Streaming,
+    /// No call to the method has shown which it is.
+    Unknown,
 }
 
 /// Sends one request more than once.
+#[diagnostic::on_unimplemented(
+    message = "seawall cannot send a `{Req}` twice",
+    note = "a retry, a hedge or a computed fallback needs a plain request that is `Clone`: derive \
+            that, or put the request in an `Arc`"
+)]
 pub trait Resend<Req> {
     /// What is kept in order to make the request again.
-    type Spare;
+    type Replay;
 
-    /// Returns the request to send first, and a spare.
-    fn keep(&self, request: Req) -> (Req, Self::Spare);
+    /// Returns the request to send first, and what is kept of it.
+    fn keep(&self, request: Req) -> (Req, Self::Replay);
 
     /// The request again, to be sent after `delay`, unless it can no longer be made whole.
-    fn resend(spare: &Self::Spare, delay: Duration) -> Option<Req>;
+    fn resend(replay: &Self::Replay, delay: Duration) -> Option<Req>;
+
+    /// Whether the latest attempt has ended without taking any of the request's content.
+    fn was_never_read(_replay: &Self::Replay) -> bool {
+        false
+    }
 }
 
 /// Turns a fallback's answer into a response of the service that it stands in for.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Adopt, Call, Inspect, Outcome, Protocol, Resend};
-use crate::{Rejectable, Rejection, fallback::Cause};
+use super::{Adopt, Call, Inspect, Protocol, ProtocolKind, Resend};
+use crate::{Cause, Outcome, Rejectable, Rejection};
 
 /// The default protocol: a rejection is an error, and a call is over when its future is.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Plain<C = ErrorsFail>(pub(super) C);
+pub struct Plain<C = ErrorsFail>(pub(crate) C);
 
 /// Judges the results of a plain service.
 pub trait Classify<Res, Err>: Clone {
@@ -30,6 +30,8 @@ impl<Res, Err, F: Fn(&Result<Res, Err>) -> Outcome + Clone> Classify<Res, Err> f
         self(result)
     }
 }
+
+impl<C: Clone> ProtocolKind for Plain<C> {}
 
 impl<Req, Res, Err: Rejectable, C: Classify<Res, Err>> Protocol<Req, Res, Err> for Plain<C> {
     type Call = Self;
@@ -56,21 +58,22 @@ impl<Res, Err: Rejectable, C: Classify<Res, Err>> Call<Res, Err> for Plain<C> {
 impl<Req, C> Inspect<Req> for Plain<C> {
     type Head = Req;
 
-    fn inspect<T>(request: Req, read: impl FnOnce(&Req) -> T) -> (Req, T) {
+    fn inspect<T>(&self, request: Req, read: impl FnOnce(&Req) -> T) -> (Req, T) {
         let found = read(&request);
         (request, found)
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<Req: Clone, C> Resend<Req> for Plain<C> {
-    type Spare = Req;
+    type Replay = Req;
 
     fn keep(&self, request: Req) -> (Req, Req) {
         (request.clone(), request)
     }
 
-    fn resend(spare: &Req, _delay: Duration) -> Option<Req> {
-        Some(spare.clone())
+    fn resend(replay: &Req, _delay: Duration) -> Option<Req> {
+        Some(replay.clone())
     }
 }
 

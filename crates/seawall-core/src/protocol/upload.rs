@@ -54,7 +54,7 @@ impl Upload {
     }
 
     /// The phase, and the time of the last progress.
-    pub(crate) fn progress(&self) -> (UploadPhase, Instant) {
+    pub fn progress(&self) -> (UploadPhase, Instant) {
         *self.0.lock()
     }
 }

@@ -1,7 +1,7 @@
 //! A service that shows what the layers are doing and, given a token, lets an operator step in.
 //!
 //! It answers at whatever path it is mounted on. Anyone who can reach it can read the snapshot,
-//! which has counts, states and the names of layers and endpoints, but no keys and no secrets.
+//! which has counts, states, settings and the names of layers and endpoints, but no keys and no secrets.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -15,7 +15,8 @@
 //! # Ok::<(), seawall::ConfigError>(())
 //! ```
 //!
-//! `GET` gives a JSON object with a member for each layer, such as `api.breaker`. `POST`, with
+//! `GET` gives a JSON object with a member for each layer, such as `api.breaker`, which has its
+//! counts and the `settings` in force. `POST`, with
 //! `Authorization: Bearer <token>`, takes one of these and answers 204:
 //!
 //! | Body | Effect |
@@ -28,21 +29,19 @@
 //! layer, 400 for a command that the layer does not take, 413 for a body over 16 KiB, and 503 if an
 //! invalidation holds here but has not reached Redis yet.
 
-mod command;
-mod layers;
 mod service;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+pub use seawall_core::watch::{Command, CommandError, CommandFuture, Force, Watched};
 use seawall_core::{
-    config::{BadSetting, Check},
-    key::{Digest, Digester},
+    ConfigError,
+    check::{BadSetting, Check},
+    watch::{Visit, walk},
 };
 use serde_json::Value;
 
-use self::command::Control;
-pub use self::layers::Watched;
-use crate::ConfigError;
+use crate::key::{Digest, Digester};
 
 const MIN_TOKEN_LENGTH: usize = 16;
 
@@ -53,34 +52,36 @@ pub struct Admin(Arc<AdminBuilder>);
 /// The layers that an [`Admin`] shows, and its token.
 #[must_use]
 pub struct AdminBuilder {
-    layers: BTreeMap<String, Panel>,
+    layers: Vec<(String, Box<dyn Watched + Send + Sync>)>,
     /// A digest, so that comparing takes the same time whatever the length of a guess.
     token: Option<Digest>,
     fault: Option<BadSetting>,
 }
 
-/// One layer, as an operator sees it.
-struct Panel {
-    read: Box<dyn Fn() -> Value + Send + Sync>,
-    control: Option<Control>,
-}
-
 impl Admin {
     /// A builder with no layers, and commands off.
     pub fn builder() -> AdminBuilder {
-        AdminBuilder { layers: BTreeMap::new(), token: None, fault: None }
+        AdminBuilder { layers: Vec::new(), token: None, fault: None }
     }
 
     /// What `GET` answers with.
     pub fn snapshot(&self) -> Value {
-        self.0.layers.iter().map(|(name, panel)| (name.clone(), (panel.read)())).collect()
+        let mut layers = BTreeMap::new();
+        self.0.walk(&mut |name, layer| {
+            layers.extend(layer.snapshot().map(|snapshot| (name.to_owned(), snapshot)))
+        });
+        layers.into_iter().collect()
     }
 }
 
 impl AdminBuilder {
-    /// Shows a layer under this name, or each layer of a stack as `name.place`.
-    pub fn watch(mut self, name: &str, layer: &impl Watched) -> Self {
-        layer.show(name, &mut self);
+    /// Shows a layer under this name, or each layer of a stack as `name.slot`.
+    pub fn watch(
+        mut self,
+        name: &str,
+        layer: &(impl Watched + Clone + Send + Sync + 'static),
+    ) -> Self {
+        self.layers.push((name.into(), Box::new(layer.clone())));
         self
     }
 
@@ -97,20 +98,25 @@ impl AdminBuilder {
 
     /// Checks the settings and makes the service.
     pub fn build(self) -> Result<Admin, ConfigError> {
-        Check::layer(&"admin".into())?.earlier(self.fault.as_ref())?;
+        let check = Check::layer("admin")?;
+        check.earlier(self.fault.as_ref())?;
+        let mut names = self.names();
+        names.sort();
+        if let Some([name, _]) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(check.fault("watch", format_args!("two layers are named {name:?}")));
+        }
         Ok(Admin(Arc::new(self)))
     }
 
-    fn add(
-        &mut self,
-        name: &str,
-        control: Option<Control>,
-        read: impl Fn() -> Value + Send + Sync + 'static,
-    ) {
-        if self.layers.insert(name.into(), Panel { read: Box::new(read), control }).is_some() {
-            let problem = format!("two layers are named {name:?}");
-            self.fault.get_or_insert(BadSetting { setting: "watch", problem });
-        }
+    /// A reload can add and remove layers, so they are found anew each time.
+    fn walk(&self, visit: &mut Visit<'_>) {
+        self.layers.iter().for_each(|(name, layer)| walk(name, &**layer, visit));
+    }
+
+    fn names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        self.walk(&mut |name, layer| names.extend(layer.snapshot().map(|_| name.to_owned())));
+        names
     }
 }
 
@@ -120,12 +126,12 @@ fn digest(token: &[u8]) -> Digest {
 
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Admin").field(&self.0.layers.keys()).finish()
+        f.debug_tuple("Admin").field(&self.0.names()).finish()
     }
 }
 
 impl fmt::Debug for AdminBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AdminBuilder").field(&self.layers.keys()).finish()
+        f.debug_tuple("AdminBuilder").field(&self.names()).finish()
     }
 }

@@ -12,17 +12,18 @@ use http::{
 };
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use seawall_core::BoxFuture;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use subtle::ConstantTimeEq;
 use tower::{BoxError, Service};
 
-use super::{
-    Admin,
-    command::{Command, Refusal},
-    digest,
-};
+use super::{Admin, Command, CommandError, digest};
 
 const MAX_COMMAND_SIZE: usize = 16 << 10;
+const COMMANDS: &str =
+    "give a `layer`, and a breaker `force` or a cache `invalidate` or `invalidate_tag`";
+
+/// Why a request was not carried out.
+struct AdminError(StatusCode, String);
 
 impl<B> Service<Request<B>> for Admin
 where
@@ -45,9 +46,9 @@ where
                     let obeyed = admin.obey(&head.headers, body).await;
                     obeyed.map(|()| respond(StatusCode::NO_CONTENT, None))
                 }
-                _ => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST".into())),
+                _ => Err(AdminError(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST".into())),
             };
-            Ok(done.unwrap_or_else(|Refusal(status, error)| {
+            Ok(done.unwrap_or_else(|AdminError(status, error)| {
                 respond(status, Some(json!({ "error": error })))
             }))
         })
@@ -59,34 +60,61 @@ impl Admin {
         &self,
         headers: &HeaderMap,
         body: impl http_body::Body<Error: Into<BoxError>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AdminError> {
         self.authorize(headers)?;
         let body = Limited::new(body, MAX_COMMAND_SIZE).collect().await.map_err(|error| {
             let is_long = error.is::<LengthLimitError>();
             let status =
                 if is_long { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
-            Refusal(status, error.to_string())
+            AdminError(status, error.to_string())
         })?;
-        let command: Command = serde_json::from_slice(&body.to_bytes())?;
-        let Some(panel) = self.0.layers.get(&command.layer) else {
-            let problem = format!("the layers are {:?}", self.0.layers.keys());
-            return Err(Refusal(StatusCode::NOT_FOUND, problem));
-        };
-        command.run(panel.control.as_ref()).await
+        let (name, command) =
+            parse(&body.to_bytes()).map_err(|bad| AdminError(StatusCode::BAD_REQUEST, bad))?;
+        let mut started = None;
+        self.0.walk(&mut |own, layer| {
+            if own == name && layer.snapshot().is_some() {
+                started = Some(layer.command(command.clone()));
+            }
+        });
+        let unknown =
+            || AdminError(StatusCode::NOT_FOUND, format!("the layers are {:?}", self.0.names()));
+        let started = started
+            .ok_or_else(unknown)?
+            .ok_or_else(|| AdminError(StatusCode::BAD_REQUEST, COMMANDS.into()))?;
+        tracing::info!(layer = name, "a command from an operator");
+        started.await.map_err(|error| match error {
+            CommandError::Unavailable(problem) => {
+                AdminError(StatusCode::SERVICE_UNAVAILABLE, problem)
+            }
+            error => AdminError(StatusCode::BAD_REQUEST, error.to_string()),
+        })
     }
 
-    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), AdminError> {
         let Some(token) = self.0.token else {
-            return Err(Refusal(StatusCode::FORBIDDEN, "commands are off: no token is set".into()));
+            return Err(AdminError(
+                StatusCode::FORBIDDEN,
+                "commands are off: no token is set".into(),
+            ));
         };
         let given =
             headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
         match given {
             Some((_, given)) if digest(given.trim_ascii()).0.ct_eq(&token.0).into() => Ok(()),
-            _ => Err(Refusal(StatusCode::UNAUTHORIZED, "send the admin's bearer token".into())),
+            _ => Err(AdminError(StatusCode::UNAUTHORIZED, "send the admin's bearer token".into())),
         }
     }
+}
+
+/// The layer's name, and what it is to do.
+fn parse(body: &[u8]) -> Result<(String, Command), String> {
+    let mut members: Map<_, _> = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+    members.retain(|_, value| !value.is_null());
+    let (Some(Value::String(name)), 1) = (members.remove("layer"), members.len()) else {
+        return Err(COMMANDS.into());
+    };
+    Ok((name, serde_json::from_value(members.into()).map_err(|error| error.to_string())?))
 }
 
 fn respond(status: StatusCode, body: Option<Value>) -> Response<Full<Bytes>> {

@@ -2,64 +2,134 @@
 
 use std::{fmt, num::NonZeroU32, time::Duration};
 
-use http::{Version, request::Parts, uri::PathAndQuery};
-use seawall_core::config::Check;
-use serde::Deserialize;
+use http::{Version, request::Parts};
+use seawall_core::{
+    ConfigError,
+    check::Check,
+    settings::{Unit, text, unit},
+    words,
+};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 use super::{
-    guards::BreakerTable,
-    keying::{Key, keyed_table},
-    numbers::Number,
-    units::{Parse, Text, Time, words},
+    table::{self, part},
+    tree::{self, Map},
 };
 use crate::{
-    Balancer, ConfigError,
-    balance::{Upstream, UpstreamBalancerExt},
-    key::PerRequest,
+    balance::{Balancer, HealthCheck, Upstream, UpstreamBalancerExt},
+    http::settings::{Key, KeySettings},
+    key::{Keyed, PerRequest},
+    policy::breaker::{self, BreakerBuilder},
 };
 
-const DEFAULT_HEALTH_EVERY: Duration = Duration::from_secs(5);
+const EJECTION: &str = "balancer.ejection";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Strategy {
+enum StrategyName {
     RoundRobin,
     WeightedRoundRobin,
     LeastLoaded,
     ConsistentHash,
 }
 
-words!(Strategy {
+words!(StrategyName {
     "round_robin" => RoundRobin,
     "weighted_round_robin" => WeightedRoundRobin,
     "least_loaded" => LeastLoaded,
     "consistent_hash" => ConsistentHash,
 });
 
-impl Parse for PathAndQuery {
-    const EXPECTED: &str = r#"a path such as "/health""#;
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    #[serde(with = "unit")]
+    strategy: Option<StrategyName>,
+    #[serde(with = "unit")]
+    weights: Option<Vec<NonZeroU32>>,
+    #[serde(with = "unit")]
+    health_path: Option<String>,
+    #[serde(with = "unit")]
+    health_every: Option<Duration>,
+    #[serde(with = "unit")]
+    health_http2: Option<bool>,
+    #[serde(with = "unit")]
+    health_host: Option<String>,
+    #[serde(with = "unit")]
+    health_grpc: Option<GrpcService>,
+    #[serde(with = "unit")]
+    slow_start: Option<Duration>,
+    /// The keys of each endpoint's breaker that differ from a balancer's defaults.
+    ejection: Map,
+}
 
-    fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().filter(|_| text.starts_with('/'))
+/// The name of a service, or `true` for the whole server.
+struct GrpcService(String);
+
+impl Unit for GrpcService {
+    const EXPECTED: &str = r#"true, or the name of a service such as "shop.Items""#;
+
+    fn read(value: &Value) -> Option<Self> {
+        bool::read(value).map_or_else(|| text(value), |is_on| is_on.then(String::new)).map(Self)
+    }
+
+    fn write(&self) -> Value {
+        self.0.write()
     }
 }
 
-keyed_table! {
-    BalancerTable
-    live {}
-    fixed {
-        strategy: Text<Strategy>,
-        weights: Vec<Number<NonZeroU32>>,
-        health_path: Text<PathAndQuery>,
-        health_every: Time,
-        health_http2: bool,
-        ejection: BreakerTable,
+impl Settings {
+    fn health_check(&self) -> Result<Option<HealthCheck>, ConfigError> {
+        let check = Check::layer("balancer")?;
+        let health = match (&self.health_path, &self.health_grpc) {
+            (Some(_), Some(_)) => {
+                return Err(check.fault("health_grpc", "cannot go with `health_path`"));
+            }
+            (Some(path), None) => Some(HealthCheck::path(path.trim())),
+            (None, service) => service.as_ref().map(|GrpcService(name)| HealthCheck::grpc(name)),
+        };
+        check.positive("health_every", self.health_every)?;
+        let others = [
+            ("health_every", self.health_every.is_some()),
+            ("health_http2", self.health_http2.is_some()),
+            ("health_host", self.health_host.is_some()),
+        ];
+        for (key, is_set) in others {
+            check.that(key, health.is_some() || !is_set, "needs `health_path` or `health_grpc`")?;
+        }
+        let Some(mut health) = health else { return Ok(None) };
+        health = self.health_every.into_iter().fold(health, HealthCheck::every);
+        health = self.health_host.iter().map(|host| host.trim()).fold(health, HealthCheck::host);
+        if self.health_http2 == Some(true) {
+            health = health.version(Version::HTTP_2);
+        }
+        match health.fault() {
+            Some(bad) => {
+                Err(table::fault(&format!("balancer.health_{}", bad.setting), bad.problem))
+            }
+            None => Ok(Some(health)),
+        }
     }
 }
 
-/// The settings of a balancer over base URLs. The default is round robin.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(transparent)]
-pub struct BalancerConfig(BalancerTable);
+/// The settings of a balancer over base URLs. The default strategy is the least loaded.
+#[derive(Clone, Default, PartialEq)]
+pub struct BalancerConfig(Map);
+
+impl<'de> Deserialize<'de> for BalancerConfig {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let keys = Value::Object(tree::read(source)?);
+        let tidied = table::tidy("balancer", &keys, &[part::<Settings>, part::<KeySettings>])
+            .and_then(|mut keys| {
+                if let Some(ejection) = keys.get_mut("ejection") {
+                    *ejection =
+                        table::tidy(EJECTION, ejection, &[part::<breaker::Settings>])?.into();
+                }
+                Ok(keys)
+            });
+        tidied.map(Self).map_err(de::Error::custom)
+    }
+}
 
 type UrlBalancer = Balancer<Upstream, PerRequest<Parts>>;
 
@@ -71,60 +141,45 @@ impl BalancerConfig {
 
     /// Makes a balancer over the HTTP or gRPC servers at these `http://` base URLs.
     pub fn build(&self, urls: &[impl AsRef<str>]) -> Result<UrlBalancer, ConfigError> {
-        let (table, balancer) = (&self.0, self.unchecked_health(urls)?);
-        if let Some(Text(path)) = &table.health_path {
-            let every = table.health_every.as_ref().map_or(DEFAULT_HEALTH_EVERY, |every| every.0);
-            let is_http2 = table.health_http2 == Some(true);
-            let version = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-            balancer.check_path(path.as_str(), version, every)?;
-        }
+        let balancer = self.unchecked_health(urls)?;
+        self.settings()?.health_check()?.map_or(Ok(()), |health| balancer.check(health))?;
         Ok(balancer)
     }
 
+    fn settings(&self) -> Result<Settings, ConfigError> {
+        let settings: Settings = table::read("balancer", &self.0)?;
+        settings.health_check()?;
+        Ok(settings)
+    }
+
     fn unchecked_health(&self, urls: &[impl AsRef<str>]) -> Result<UrlBalancer, ConfigError> {
-        let (table, name) = (&self.0, "balancer".into());
-        let check = Check::layer(&name)?;
-        check.positive("health_every", table.health_every.as_ref().map(|every| every.0))?;
-        let has_path = table.health_path.is_some();
-        check.that(
-            "health_every",
-            has_path || table.health_every.is_none(),
-            "needs `health_path`",
-        )?;
-        check.that(
-            "health_http2",
-            has_path || table.health_http2.is_none(),
-            "needs `health_path`",
-        )?;
-        let weights =
-            table.weights.clone().unwrap_or_else(|| vec![Number(NonZeroU32::MIN); urls.len()]);
+        let (Settings { strategy, weights, ejection, slow_start, .. }, check) =
+            (self.settings()?, Check::layer("balancer")?);
+        let strategy = strategy.or(weights.as_ref().map(|_| StrategyName::WeightedRoundRobin));
+        let is_weighed = weights.is_none() || strategy != Some(StrategyName::RoundRobin);
+        let weights = weights.unwrap_or_else(|| vec![NonZeroU32::MIN; urls.len()]);
         check.that("weights", weights.len() == urls.len(), "must have one for each upstream")?;
-
-        let usual = table.weights.as_ref().map(|_| Strategy::WeightedRoundRobin);
-        let strategy = table.strategy.as_ref().map(|strategy| strategy.0).or(usual);
-        let is_weighed = table.weights.is_none() || strategy != Some(Strategy::RoundRobin);
         check.that("weights", is_weighed, "\"round_robin\" takes none")?;
-        let keying = table.keying();
-        let is_keyed = keying.key.as_ref().is_some_and(|key| *key != Key::Global);
+        let keys = table::read::<KeySettings>("balancer", &self.0)?
+            .resolved(Key::default(), &Default::default());
+        let is_keyed = keys.key.as_ref().is_some_and(|key| !key.is_global());
         let problem = "\"consistent_hash\" needs one, and no other strategy takes one";
-        check.that("key", is_keyed == (strategy == Some(Strategy::ConsistentHash)), problem)?;
-        let builder = match strategy.unwrap_or(Strategy::RoundRobin) {
-            Strategy::RoundRobin => Balancer::round_robin(),
-            Strategy::WeightedRoundRobin => Balancer::weighted_round_robin(),
-            Strategy::LeastLoaded => Balancer::least_loaded(),
-            Strategy::ConsistentHash => Balancer::consistent_hash(),
+        check.that("key", is_keyed == (strategy == Some(StrategyName::ConsistentHash)), problem)?;
+        let builder = match strategy.unwrap_or(StrategyName::LeastLoaded) {
+            StrategyName::RoundRobin => Balancer::round_robin(),
+            StrategyName::WeightedRoundRobin => Balancer::weighted_round_robin(),
+            StrategyName::LeastLoaded => Balancer::least_loaded(),
+            StrategyName::ConsistentHash => Balancer::consistent_hash(),
         };
-        let ejection = table.ejection.clone().unwrap_or_default();
-        if let Some(key) = ejection.keying().http_only {
-            return Err(check.fault("ejection", format_args!("takes no `{key}`")));
-        }
-        ejection.builder("balancer.ejection").build()?;
-        let builder = builder.ejection(|breaker| ejection.adjust(breaker));
+        let builder =
+            slow_start.into_iter().fold(builder, |builder, time| builder.slow_start(time));
+        let breaker = BreakerBuilder::new(table::read(EJECTION, &ejection)?);
+        breaker.clone().name(EJECTION).for_endpoint_of(&EJECTION.into()).build()?;
 
-        let balancer = keying.apply(builder, Key::Global).build()?;
-        let list_name = "upstreams".into();
-        let list = Check::layer(&list_name)?;
-        for (url, Number(weight)) in urls.iter().map(AsRef::as_ref).zip(weights) {
+        let extractor = keys.extractor(&Default::default(), &check)?;
+        let balancer = builder.ejection(|_| breaker).reading(|own| *own = extractor).build()?;
+        let list = Check::layer("upstreams")?;
+        for (url, weight) in urls.iter().map(AsRef::as_ref).zip(weights) {
             let upstream = Upstream::new(url).map_err(|bad| list.fault("", bad))?;
             list.that("", !balancer.remove(url.trim()), format_args!("{url:?} is there twice"))?;
             balancer.insert_weighted(url.trim(), weight, upstream);

@@ -18,43 +18,90 @@
 //! # Ok(()) }
 //! ```
 
-mod assemble;
 #[cfg(feature = "client")]
 mod balancer;
-mod caching;
-mod guards;
-mod keying;
+mod custom;
+mod format;
 mod live;
-mod numbers;
-mod recovery;
-mod site;
+mod policies;
+mod reload;
+mod reloadable;
+mod routes;
+mod stores;
 mod table;
-mod units;
+mod tree;
 
-use std::fmt;
+use std::{fmt, hash::Hash};
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, value::MapAccessDeserializer},
-};
+use seawall_core::{ConfigError, admission::Admission, settings::Configurable, watch::Watched};
+use serde::{Deserialize, Deserializer, de};
 
 #[cfg(feature = "client")]
 pub use self::balancer::BalancerConfig;
-pub use self::{assemble::HttpStack, live::LiveStack};
-use self::{assemble::Tables, site::Site};
-use crate::{ConfigError, Stack};
+pub use self::live::LiveStack;
+use self::{custom::CustomKinds, tree::Map};
+#[doc(no_inline)]
+pub use crate::stack::HttpStack;
+use crate::{
+    http::{Audience, Parts, settings::NamedKeys},
+    stack::{Stack, Stage},
+};
 
 /// The settings of one stack. An app with several keeps a map of these.
 ///
 /// An error in reading it names the key. It also refuses unknown keys when it is flattened into a
 /// struct of your own.
-#[derive(Clone, Default, PartialEq)]
-pub struct StackConfig(Box<Tables>);
+#[derive(Clone, Default)]
+pub struct StackConfig {
+    tables: Map,
+    default_audience: Option<Audience>,
+    keys: NamedKeys,
+    kinds: CustomKinds,
+}
 
 impl StackConfig {
+    /// Sets the audience of a `cache` or `coalesce` table that names neither one nor a partition.
+    /// A proxy, which knows nothing of a caller but its headers, gives [`Audience::Headers`].
+    #[must_use]
+    pub fn default_audience(self, audience: Audience) -> Self {
+        Self { default_audience: Some(audience), ..self }
+    }
+
+    /// Names a key that only code can read, such as a tenant from an extension, so that a table can
+    /// say `key = "tenant"`. Requests for which the closure gives `None` share one key.
+    ///
+    /// A stack remembers it, so a config that is applied later need not name it again.
+    #[must_use]
+    pub fn with_key<K: Hash>(
+        mut self,
+        name: &str,
+        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.keys.insert(name, key);
+        self
+    }
+
+    /// Lets the table `custom.NAME` make a policy of your own, at the top level or on a route.
+    /// `build` is given the layer's whole name, and checks the settings.
+    ///
+    /// A stack remembers it, as it does a key.
+    #[must_use]
+    pub fn with_policy<A>(
+        mut self,
+        name: &str,
+        stage: Stage,
+        build: impl Fn(&str, A::Settings) -> Result<A, ConfigError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Admission<Parts> + Configurable + Watched + Send + Sync + 'static,
+    {
+        self.kinds.insert(name, stage, build);
+        self
+    }
+
     /// Checks every setting as [`build`](Self::build) would, without connecting to Redis.
     pub fn check(&self) -> Result<(), ConfigError> {
-        self.0.for_http(&Site::offline("", &self.0)?).map(drop)
+        live::check(self)
     }
 
     /// Makes the stack for HTTP or gRPC, and connects to Redis if there is a `redis` table.
@@ -62,43 +109,27 @@ impl StackConfig {
     /// Its layers are named `name.table` in errors, logs, metrics and Redis. An app's only stack
     /// can have an empty name.
     pub async fn build(&self, name: &str) -> Result<LiveStack, ConfigError> {
-        LiveStack::start(name, self, Tables::for_http).await
+        LiveStack::start(name, self).await
     }
 
     /// As [`build`](Self::build), for a plain service that takes `T`. It can have the limits, the
     /// breaker, the timeout and the bulkhead, without keys: the rest needs code.
     pub async fn build_plain<T>(&self, name: &str) -> Result<LiveStack<Stack<T>>, ConfigError> {
-        LiveStack::start(name, self, Tables::for_plain).await
+        LiveStack::start(name, self).await
     }
 }
 
 impl<'de> Deserialize<'de> for StackConfig {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        // Asked for a struct, a flattening source would keep unknown keys to itself.
-        source.deserialize_map(TablesVisitor).map(Self)
+        let tables = format::tidy(tree::read(source)?).map_err(de::Error::custom)?;
+        Ok(Self { tables, ..Self::default() })
     }
 }
 
-struct TablesVisitor;
-
-impl<'de> de::Visitor<'de> for TablesVisitor {
-    type Value = Box<Tables>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a table for each layer")
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        serde_path_to_error::deserialize(MapAccessDeserializer::new(map)).map_err(|error| {
-            let (key, text) = (error.path(), error.inner().to_string());
-            let problem = match key.to_string().as_str() {
-                // What was given in place of the table may be a URL with a password.
-                "redis" => "expected a table with a `url`",
-                // Some formats go on to give a part of the key again.
-                _ => text.lines().next().unwrap_or_default(),
-            };
-            de::Error::custom(format_args!("invalid setting `{key}`: {problem}"))
-        })
+/// Keys and policies from code are not compared.
+impl PartialEq for StackConfig {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.tables, self.default_audience) == (&other.tables, other.default_audience)
     }
 }
 

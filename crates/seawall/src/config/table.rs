@@ -1,45 +1,80 @@
-//! Declaring a table of the config, and passing its keys to a builder.
+//! One table, whose keys are the fields of one or more structs of settings.
 
-/// One layer's keys.
-pub(super) trait Table {
-    /// The keys that differ and cannot change in a running layer.
-    fn fixed_changes(&self, new: &Self) -> Vec<&'static str>;
+use std::fmt::Display;
+
+use seawall_core::{ConfigError, watch::join};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::tree::Map;
+
+/// Gives all the keys of one struct, with the values that a table at some path gives them.
+pub(super) type Part = fn(&str, &Map) -> Result<Map, ConfigError>;
+
+pub(super) fn part<S: Default + Serialize + DeserializeOwned>(
+    path: &str,
+    table: &Map,
+) -> Result<Map, ConfigError> {
+    read::<S>(path, table).map(|settings| keys_of(&settings))
 }
 
-/// Declares a [`Table`] whose keys are all optional: first those that can change in a running
-/// layer, then those that cannot.
-macro_rules! table {
-    ($name:ident live { $($live:ident: $live_type:ty,)* } fixed { $($fixed:ident: $fixed_type:ty,)* }) => {
-        #[derive(Clone, Default, PartialEq, serde::Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "a table")]
-        pub(super) struct $name {
-            $(pub(super) $live: Option<$live_type>,)*
-            $(pub(super) $fixed: Option<$fixed_type>,)*
-        }
-
-        impl $crate::config::table::Table for $name {
-            fn fixed_changes(&self, _new: &Self) -> Vec<&'static str> {
-                let keys = [$((stringify!($fixed), self.$fixed != _new.$fixed)),*];
-                keys.into_iter().filter_map(|(key, differs): (_, bool)| differs.then_some(key)).collect()
-            }
-        }
-    };
+/// Reads those of a table's keys that are the fields of `S`.
+pub(super) fn read<S: Default + Serialize + DeserializeOwned>(
+    path: &str,
+    table: &Map,
+) -> Result<S, ConfigError> {
+    let fields = keys_of(&S::default());
+    read_all(path, table.clone().into_iter().filter(|(key, _)| fields.contains_key(key)).collect())
 }
-pub(super) use table;
 
-/// Gives a builder each of these keys that is present, through its method of the same name.
-macro_rules! set {
-    ($builder:expr, $table:expr => $($key:ident),+) => {{
-        let mut builder = $builder;
-        $(if let Some(value) = &$table.$key {
-            builder = builder.$key($crate::config::units::Setting::get(value));
-        })+
-        builder
-    }};
+pub(super) fn read_all<S: DeserializeOwned>(path: &str, table: Map) -> Result<S, ConfigError> {
+    serde_path_to_error::deserialize(Value::Object(table)).map_err(|error| {
+        fault(&join(path, error.path().to_string().trim_matches('.')), error.inner())
+    })
 }
-pub(super) use set;
 
-/// Calls a builder's method that takes no argument, if its key is `true`.
-pub(super) fn switch<B>(builder: B, key: Option<bool>, turn_on: impl FnOnce(B) -> B) -> B {
-    if key == Some(true) { turn_on(builder) } else { builder }
+pub(super) fn keys_of(settings: &impl Serialize) -> Map {
+    match serde_json::to_value(settings) {
+        Ok(Value::Object(keys)) => keys,
+        _ => Map::new(),
+    }
+}
+
+/// Checks each key's name and form. The values come back spelled in one way, so that equal tables
+/// compare equal.
+pub(super) fn tidy(path: &str, table: &Value, parts: &[Part]) -> Result<Map, ConfigError> {
+    let (table, mut all) = (as_table(path, table)?, Map::new());
+    for part in parts {
+        all.extend(part(path, table)?);
+    }
+    let tidied = table.keys().map(|key| match all.get(key) {
+        Some(Value::Null) => Ok((key.clone(), false.into())),
+        Some(value) => Ok((key.clone(), value.clone())),
+        None => Err(unknown(path, key, all.keys())),
+    });
+    tidied.collect()
+}
+
+/// The error does not show the value, which may be a URL with a password.
+pub(super) fn as_table<'a>(path: &str, value: &'a Value) -> Result<&'a Map, ConfigError> {
+    value.as_object().ok_or_else(|| fault(path, "expected a table"))
+}
+
+pub(super) fn unknown(
+    path: &str,
+    key: &str,
+    known: impl IntoIterator<Item: Display>,
+) -> ConfigError {
+    let known: Vec<_> = known.into_iter().map(|key| format!("`{key}`")).collect();
+    if known.is_empty() {
+        return fault(&join(path, key), "this table has no keys");
+    }
+    fault(
+        &join(path, key),
+        format_args!("unknown field `{key}`, expected one of {}", known.join(", ")),
+    )
+}
+
+pub(super) fn fault(path: &str, problem: impl Display) -> ConfigError {
+    ConfigError::new(&path.replace(|letter: char| !(' '..='~').contains(&letter), "?"), "", problem)
 }

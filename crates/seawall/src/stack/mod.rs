@@ -2,18 +2,21 @@
 //!
 //! From the outside in:
 //!
-//! | Place | Why it is there |
+//! | Slot | Why it is there |
 //! |---|---|
 //! | deadline | Fixed on entry from `overall` and `grpc-timeout`. Every wait and attempt obeys it. |
 //! | `client_limit` | A client over its limit costs nothing further in, and no fallback masks its 429. |
+//! | your own, at [`Stage::Call`] | They are asked once for each call. |
 //! | `fallback` | It answers for everything below, and is never cached. |
 //! | `key_filter` | A key that does not exist costs no lookup, and its refusal is never cached. |
 //! | `cache` or `coalesce` | Hits cost the origin's guards nothing. Stale data can answer for an open circuit or a timeout. |
-//! | `retry` or `hedge` | A shared call is repeated once for all its waiters. Each attempt meets the guards below. |
+//! | `retry`, then `hedge` | A shared call is repeated once for all its waiters, under one budget. Each attempt meets the guards below. |
 //! | `breaker` | An open circuit spends no tokens. |
+//! | `throttle` | It sees what the origin says to each attempt. |
 //! | `origin_limit` | Only calls that will reach the origin are counted. |
-//! | `timeout` | It covers the wait in the bulkhead's queue, and the breaker sees it. |
+//! | your own, at [`Stage::Attempt`] | They are asked about each attempt that would reach the origin. |
 //! | `bulkhead` | It counts calls that are really in flight. |
+//! | `timeout` | The service has its whole time, however long a call has waited in our queues. |
 //!
 //! A stack is always ready, and readies the service inside it once a call is admitted.
 //!
@@ -25,37 +28,77 @@
 //!
 //! let stack = Stack::builder()
 //!     .client_limit(RateLimit::per_second(100).burst(20).by_client_ip())
-//!     .cache(HttpCache::builder().default_ttl(Duration::from_secs(30)))
+//!     .cache(HttpCache::builder().public().default_ttl(Duration::from_secs(30)))
 //!     .breaker(Breaker::builder())
 //!     .timeout(Duration::from_secs(2))
 //!     .bulkhead(Bulkhead::max_concurrent(64))
 //!     .build()?;
 //!
-//! let app: Router = Router::new().route("/", get(async || "hello")).layer(stack.http());
+//! // The cache is public, so the stack goes only on routes that are the same for everyone.
+//! let app: Router = Router::new()
+//!     .route("/items", get(async || "items").layer(stack.http()))
+//!     .route("/health", get(async || "ok"));
 //! assert_eq!(stack.cache().stats().hits, 0);
 //! # Ok::<(), seawall::ConfigError>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Treat some paths or gRPC methods differently | [`Routes`] |
+//! | Guard an async closure | [`run`](Stack::run), or [`run_idempotent`](Stack::run_idempotent) to have it retried |
+//! | Add a policy of your own | [`StackBuilder::admission`] |
+//! | Put any tower layer round each attempt | [`Stack::around_attempts`] |
+//! | Keep one in a field, whatever layers it has | [`HttpStack`], [`Guard`] or, for a tonic client, `http::GuardedChannel` |
 
+mod any;
 mod builder;
+mod custom;
+mod guard;
+mod guards;
+mod halves;
+mod repeat;
+mod routes;
 
-use std::fmt;
-
-pub use seawall_core::protocol::Off;
+pub use seawall_core::policy::Off;
 use seawall_core::{
-    breaker::{BreakerHandle, Circuits},
-    bulkhead::{BulkheadHandle, Compartments},
-    filter::{FilterState, KeyFilter},
-    gate::Station,
-    key::PerRequest,
-    limit::{Buckets, RateLimitHandle},
-    protocol::{Pattern, Plain},
-    retune::Retune,
-    timeout::{Timeout, TimeoutHandle},
+    opaque_debug,
+    policy::Policy,
+    protocol::{Plain, ProtocolKind},
+    run_methods,
+    watch::{Visit, Watched, walk},
 };
 use tower_layer::Layer;
 
-pub use self::builder::StackBuilder;
-use crate::http::Parts;
+pub(crate) use self::guards::Guards;
+use self::halves::{RoundAttempt, RoundCall};
+#[cfg(feature = "config")]
+pub(crate) use self::{
+    any::{AnyStack, Overrides},
+    custom::CustomPolicy,
+    routes::{RouteSpec, RouteTable},
+};
+pub use self::{
+    builder::{Slot, StackBuilder},
+    custom::Stage,
+    guard::Guard,
+    repeat::RetryAndHedge,
+    routes::{HttpStack, Routes},
+};
+use crate::{
+    http::Parts,
+    policy::{
+        breaker::{Breaker, BreakerHandle},
+        bulkhead::{Bulkhead, BulkheadHandle},
+        filter::KeyFilter,
+        limit::RateLimitHandle,
+        retry::Retry,
+        throttle::Throttle,
+        timeout::{Timeout, TimeoutHandle},
+    },
+};
+
+/// The service that policy `L` makes of `S` under protocol `P`.
+type Under<L, S, P> = <L as Policy>::Service<S, P>;
 
 /// Several layers as one. Clones share their state.
 ///
@@ -63,34 +106,50 @@ use crate::http::Parts;
 /// cache or coalescer, `F` its fallback and `R` its retry or hedge, if it has them. So a stack for
 /// HTTP is a `Stack`, or with a cache a `Stack<Parts, HttpCache>`.
 pub struct Stack<T = Parts, C = Off, F = Off, R = Off> {
-    guards: Guards<T>,
-    sharing: C,
-    fallback: F,
-    repeating: R,
+    pub(crate) guards: Guards<T>,
+    pub(crate) cache: C,
+    pub(crate) fallback: F,
+    pub(crate) repeat: R,
 }
 
-/// The places whose type is the same whether or not they are filled.
-struct Guards<T> {
-    deadline: Timeout,
-    client_limit: Station<Buckets, T>,
-    key_filter: Station<FilterState, T>,
-    breaker: Station<Circuits, T>,
-    origin_limit: Station<Buckets, T>,
-    attempt: Timeout<PerRequest<T>>,
-    bulkhead: Station<Compartments, T>,
-}
+opaque_debug!(Stack<T, C, F, R>);
 
 impl<T> Stack<T> {
-    /// A builder with every place empty.
+    /// A builder with every slot empty.
     pub fn builder() -> StackBuilder<T> {
         StackBuilder::new()
+    }
+
+    /// What a server needs to keep answering under overload, with no number to tune: a
+    /// [bulkhead that finds its own limit](crate::bulkhead#with-no-numbers), and a timeout of 30 s.
+    ///
+    /// Any slot can be filled again, or [emptied](StackBuilder::without).
+    pub fn server() -> StackBuilder<T> {
+        Self::builder().bulkhead(Bulkhead::builder()).timeout(Timeout::usual()).into_preset()
+    }
+
+    /// What a client needs: all of [`server`](Self::server), with a retry, a breaker and a throttle.
+    /// It also [sends its context](StackBuilder::send_context).
+    pub fn client() -> StackBuilder<T, Off, Off, Retry> {
+        Self::server()
+            .retry(Retry::builder())
+            .breaker(Breaker::builder())
+            .throttle(Throttle::builder())
+            .send_context()
+            .into_preset()
+    }
+
+    pub(crate) fn of(guards: Guards<T>) -> Self {
+        Self { guards, cache: Off, fallback: Off, repeat: Off }
     }
 }
 
 impl<T, C, F, R> Stack<T, C, F, R> {
+    run_methods!();
+
     /// The handle of the limit on each client.
     pub fn client_limit(&self) -> Option<RateLimitHandle> {
-        self.guards.client_limit.handle()
+        Some(self.guards.client_limit.get()?.handle())
     }
 
     /// The fallback.
@@ -100,66 +159,54 @@ impl<T, C, F, R> Stack<T, C, F, R> {
 
     /// The key filter.
     pub fn key_filter(&self) -> Option<KeyFilter> {
-        self.guards.key_filter.handle()
+        Some(self.guards.key_filter.get()?.filter())
     }
 
     /// The cache or the coalescer.
     pub fn cache(&self) -> &C {
-        &self.sharing
+        &self.cache
     }
 
-    /// The retry or the hedge.
+    /// The retry, the hedge, or [both](RetryAndHedge).
     pub fn retry(&self) -> &R {
-        &self.repeating
+        &self.repeat
     }
 
     /// The breaker's handle.
     pub fn breaker(&self) -> Option<BreakerHandle> {
-        self.guards.breaker.handle()
+        Some(self.guards.breaker.get()?.handle())
+    }
+
+    /// The throttle.
+    pub fn throttle(&self) -> Option<Throttle> {
+        self.guards.throttle.get()
     }
 
     /// The handle of the limit on calls to the origin.
     pub fn origin_limit(&self) -> Option<RateLimitHandle> {
-        self.guards.origin_limit.handle()
+        Some(self.guards.origin_limit.get()?.handle())
     }
 
     /// The timeout's handle. A stack with no timeout of its own still obeys callers' deadlines.
     pub fn timeout(&self) -> TimeoutHandle {
-        self.guards.attempt.handle()
+        self.guards.timeout.handle()
     }
 
     /// The bulkhead's handle.
     pub fn bulkhead(&self) -> Option<BulkheadHandle> {
-        self.guards.bulkhead.handle()
+        Some(self.guards.bulkhead.get()?.handle())
     }
 }
 
-type Under<L, S, P> = <L as Pattern>::Service<S, P>;
-type Attempt<T, S, P> = Under<Timeout<PerRequest<T>>, Under<Station<Compartments, T>, S, P>, P>;
-type Origin<T, S, P> =
-    Under<Station<Circuits, T>, Under<Station<Buckets, T>, Attempt<T, S, P>, P>, P>;
-type Lookup<T, C, S, P> = Under<Station<FilterState, T>, Under<C, S, P>, P>;
-type Entrance<T, S, P> = Under<Timeout, Under<Station<Buckets, T>, S, P>, P>;
+impl<T, C: Policy, F: Policy, R: Policy> Policy for Stack<T, C, F, R> {
+    type Service<S, P> = RoundCall<T, C, F, R, RoundAttempt<T, S, P>, P>;
 
-impl<T, C: Pattern, F: Pattern, R: Pattern> Pattern for Stack<T, C, F, R> {
-    type Service<S, P> = Entrance<T, Under<F, Lookup<T, C, Under<R, Origin<T, S, P>, P>, P>, P>, P>;
-
-    fn apply<S, P: Clone>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        let Self { guards, sharing, fallback, repeating } = self;
-        let service = guards.bulkhead.apply(inner, protocol.clone());
-        let service = guards.attempt.apply(service, protocol.clone());
-        let service = guards.origin_limit.apply(service, protocol.clone());
-        let service = guards.breaker.apply(service, protocol.clone());
-        let service = repeating.apply(service, protocol.clone());
-        let service = sharing.apply(service, protocol.clone());
-        let service = guards.key_filter.apply(service, protocol.clone());
-        let service = fallback.apply(service, protocol.clone());
-        let service = guards.client_limit.apply(service, protocol.clone());
-        guards.deadline.apply(service, protocol)
+    fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        self.round_call(self.guards.round_attempt(inner, &protocol), &protocol)
     }
 }
 
-impl<S, T, C: Pattern, F: Pattern, R: Pattern> Layer<S> for Stack<T, C, F, R> {
+impl<S, T, C: Policy, F: Policy, R: Policy> Layer<S> for Stack<T, C, F, R> {
     type Service = Under<Self, S, Plain>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -167,51 +214,28 @@ impl<S, T, C: Pattern, F: Pattern, R: Pattern> Layer<S> for Stack<T, C, F, R> {
     }
 }
 
-#[doc(hidden)]
-impl<T, C: Retune, F: Retune, R: Retune> Retune for Stack<T, C, F, R> {
-    fn retune(&self, model: &Self) {
-        self.guards.deadline.retune(&model.guards.deadline);
-        self.guards.client_limit.retune(&model.guards.client_limit);
-        self.fallback.retune(&model.fallback);
-        self.sharing.retune(&model.sharing);
-        self.repeating.retune(&model.repeating);
-        self.guards.breaker.retune(&model.guards.breaker);
-        self.guards.origin_limit.retune(&model.guards.origin_limit);
-        self.guards.attempt.retune(&model.guards.attempt);
-        self.guards.bulkhead.retune(&model.guards.bulkhead);
-    }
-}
-
-/// The name of the layer in one place of a named stack.
-#[cfg(any(feature = "admin", feature = "config"))]
-pub(crate) fn layer_name(stack: &str, place: &str) -> String {
-    if stack.is_empty() { place.into() } else { format!("{stack}.{place}") }
-}
-
 impl<T, C: Clone, F: Clone, R: Clone> Clone for Stack<T, C, F, R> {
     fn clone(&self) -> Self {
-        let Guards { deadline, client_limit, key_filter, breaker, origin_limit, attempt, bulkhead } =
-            &self.guards;
-        let guards = Guards {
-            deadline: deadline.clone(),
-            client_limit: client_limit.clone(),
-            key_filter: key_filter.clone(),
-            breaker: breaker.clone(),
-            origin_limit: origin_limit.clone(),
-            attempt: attempt.clone(),
-            bulkhead: bulkhead.clone(),
-        };
+        let Self { guards, cache, fallback, repeat } = self;
         Self {
-            guards,
-            sharing: self.sharing.clone(),
-            fallback: self.fallback.clone(),
-            repeating: self.repeating.clone(),
+            guards: guards.clone(),
+            cache: cache.clone(),
+            fallback: fallback.clone(),
+            repeat: repeat.clone(),
         }
     }
 }
 
-impl<T, C, F, R> fmt::Debug for Stack<T, C, F, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stack").finish_non_exhaustive()
+impl<T, C: Watched, F: Watched, R: Watched> Watched for Stack<T, C, F, R> {
+    fn members(&self, visit: &mut Visit<'_>) {
+        self.guards.members(visit);
+        // These slots take more than one kind of policy, each of which goes by its own name.
+        for slot in [&self.cache as &dyn Watched, &self.fallback, &self.repeat] {
+            walk("", slot, &mut |_, policy| {
+                if let Some(snapshot) = policy.snapshot() {
+                    visit(snapshot["type"].as_str().unwrap_or_default(), policy);
+                }
+            });
+        }
     }
 }

@@ -36,6 +36,7 @@ pub(super) fn scenario() -> Scenario {
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
     let cache = HttpCache::builder()
+        .public()
         .default_ttl(TTL)
         .jitter(0.3)
         .stale_while_revalidate(STALE)

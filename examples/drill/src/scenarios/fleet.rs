@@ -35,6 +35,7 @@ pub fn scenario() -> Scenario {
 }
 
 fn protect(app: Router, redis: Redis) -> Result<Router, ConfigError> {
-    let cache = HttpCache::builder().name("pages").default_ttl(TTL).shared(redis).build()?;
+    let cache =
+        HttpCache::builder().public().name("pages").default_ttl(TTL).shared(redis).build()?;
     Ok(app.layer(cache.http()))
 }

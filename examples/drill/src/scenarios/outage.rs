@@ -32,7 +32,9 @@ pub(super) fn scenario() -> Scenario {
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
     let stack = Stack::builder()
-        .cache(HttpCache::builder().default_ttl(TTL).stale_if_error(Duration::from_secs(60)))
+        .cache(
+            HttpCache::builder().public().default_ttl(TTL).stale_if_error(Duration::from_secs(60)),
+        )
         .breaker(Breaker::builder().open_for(ms(250)).max_open_for(ms(500)))
         .build()?;
     Ok(app.layer(stack.http()))

@@ -50,7 +50,7 @@ async fn protect(app: Router) -> Result<Router, BoxError> {
     let id = |head: &Parts| head.uri.path().strip_prefix("/items/")?.parse::<u32>().ok();
     let stack = Stack::builder()
         .key_filter(items.by_optional_key(id))
-        .cache(HttpCache::builder().default_ttl(TTL).negative_ttl(TTL))
+        .cache(HttpCache::builder().public().default_ttl(TTL).negative_ttl(TTL))
         .build()?;
     Ok(app.layer(stack.http()))
 }

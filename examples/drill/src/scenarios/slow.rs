@@ -1,7 +1,7 @@
 //! One method's dependency turns slow, and its calls take the workers that another needs.
 //!
-//! This is a trade. With no limits every call is slow, but most just make it. With them, items
-//! stay fast, and reviews that might have outwaited the trouble are refused.
+//! With no limits every call is slow, though most just make it. With them, items stay fast, and
+//! reviews take turns at half of the workers until one attempt finds the trouble over.
 
 use std::{ops::Range, time::Duration};
 
@@ -23,7 +23,7 @@ pub(super) fn scenario() -> Scenario {
     Scenario {
         name: "slow",
         trouble: "Reviews hang for a while, and hold the workers that items need too.",
-        remedy: "bulkheads and a timeout, which give up reviews to keep items fast",
+        remedy: "a bulkhead for each method, and a timeout with retries",
         transport: Transport::Tonic,
         preload: Vec::new(),
         arrivals: [steady(RUN, 40, Query::Item), steady(RUN, 20, Query::Reviews)].concat(),
@@ -37,7 +37,8 @@ pub(super) fn scenario() -> Scenario {
 }
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
-    let bulkhead = Bulkhead::max_concurrent(WORKERS / 2).by_route().queue(8).max_wait(ms(200));
-    let stack = Stack::builder().timeout(ms(400)).bulkhead(bulkhead).build()?;
-    Ok(app.layer(stack.http()))
+    let bulkhead = Bulkhead::max_concurrent(WORKERS / 2).by_route().queue(32).max_wait(ms(1000));
+    let stack =
+        Stack::server().retry(Retry::builder()).bulkhead(bulkhead).timeout(ms(200)).build()?;
+    Ok(app.layer(stack.http().read_only_methods(["/shop.Shop/*"])))
 }

@@ -20,7 +20,7 @@ pub(super) fn scenario() -> Scenario {
     Scenario {
         name: "spike",
         trouble: "Traffic jumps to three times what the origin can take. None is cacheable.",
-        remedy: "a leaky bucket just under the origin's rate, which refuses the rest",
+        remedy: "Stack::server(), which finds what the origin can take and refuses the rest",
         transport: Transport::Tonic,
         preload: Vec::new(),
         arrivals: [
@@ -36,6 +36,5 @@ pub(super) fn scenario() -> Scenario {
 }
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
-    let limit = RateLimit::per_second(95).leaky_bucket(30).build()?;
-    Ok(app.layer(limit.http()))
+    Ok(app.layer(Stack::server().build()?.http()))
 }

@@ -30,6 +30,6 @@ pub(super) fn scenario() -> Scenario {
 }
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
-    let cache = HttpCache::builder().default_ttl(TTL).build()?;
+    let cache = HttpCache::builder().public().default_ttl(TTL).build()?;
     Ok(app.layer(cache.http()))
 }

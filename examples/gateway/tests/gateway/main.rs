@@ -177,7 +177,7 @@ async fn sighup_takes_a_good_file_and_keeps_the_old_one_for_a_bad() {
     assert_eq!(gateway.get("/headers").send().await.status, 200);
     for (tables, key) in [
         ("client_limit.rate = 9", "`client_limit.rate`"),
-        ("client_limit.rate = '9/h'\n[cache]", "`cache`"),
+        ("client_limit.rate = '9/h'\ncache.jitter = 2", "`cache.jitter`"),
         ("client_limit.rate = '9/h'\nbalancer.strategy = 'least_loaded'", "`balancer`"),
     ] {
         let said = gateway.reload(tables).await;
@@ -217,4 +217,20 @@ fn a_bad_file_exits_non_zero_with_its_cause_and_check_only_checks() {
             assert!(!succeeded && said.contains(cause) && !said.contains("secret"), "{said}");
         }
     }
+}
+
+#[tokio::test]
+async fn it_takes_a_large_head_and_closes_an_idle_caller_when_it_is_told_to() {
+    let origin = listen().await.1;
+    let gateway = Gateway::start(origin, "idle_timeout = '300ms'").await;
+    let mut stream = BufReader::new(TcpStream::connect(gateway.address).await.unwrap());
+    let fields = format!("Cookie: {}\r\n", "c".repeat(100)).repeat(500);
+    stream
+        .write_all(format!("GET / HTTP/1.1\r\nHost: a\r\n{fields}\r\n").as_bytes())
+        .await
+        .unwrap();
+    let (start, mut lines) = (tokio::time::Instant::now(), stream.lines());
+    assert_eq!(lines.next_line().await.unwrap().unwrap(), "HTTP/1.1 502 Bad Gateway");
+    while let Ok(Some(_)) = lines.next_line().await {}
+    assert!((ms(300)..ms(20_000)).contains(&start.elapsed()));
 }

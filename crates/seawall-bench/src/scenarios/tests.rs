@@ -1,0 +1,28 @@
+//! The scoreboard can fail, and gives the same figures each time. `scripts/test` runs all of it.
+
+use super::*;
+
+fn score(name: &str, breaker: &str) -> String {
+    let scenarios = list::all();
+    let scenario = scenarios.iter().find(|scenario| scenario.name == name).unwrap();
+    let run = Run { scenario, scale: &SCALES[0], protocol: Protocol::Http, seed: 0 };
+    Score::of(run, &DEFAULTS.replace("breaker = {}", breaker)).to_string()
+}
+
+#[test]
+fn a_breaker_that_opens_too_readily_does_harm() {
+    let score = score("half of writes fail", "breaker.consecutive_failures = 3");
+    assert!(score.contains("worse than nothing"), "{score}");
+}
+
+#[test]
+fn without_a_breaker_the_origin_is_not_spared() {
+    let score = score("all fail", "");
+    assert!(score.contains("origin not spared"), "{score}");
+}
+
+#[test]
+fn a_seed_decides_the_figures() {
+    let run = || score("one is flaky", "breaker = {}");
+    assert_eq!(run(), run());
+}

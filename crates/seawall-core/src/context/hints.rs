@@ -1,0 +1,31 @@
+//! What a call's callers have said of it, which can cross from one service to the next.
+
+use std::time::Duration;
+
+/// Which calls a bulkhead sheds first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Admitted while under 60% of the limit is in use. It never queues.
+    Low,
+    /// Admitted while under 85% of the limit is in use.
+    Normal,
+    /// Admitted up to the limit, ahead of any queue.
+    High,
+}
+
+crate::words!(Priority { "low" => Low, "normal" => Normal, "high" => High });
+
+/// The part of a context that a request can carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hints {
+    /// How long the caller will wait for the response's head.
+    pub timeout: Option<Duration>,
+    /// How much the call matters.
+    pub priority: Option<Priority>,
+    /// Whether a caller will make the call again if it fails, so that nothing further in should.
+    pub is_retried: bool,
+}
+
+impl Hints {
+    pub(super) const NONE: Self = Self { timeout: None, priority: None, is_retried: false };
+}

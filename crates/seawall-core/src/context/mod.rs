@@ -1,0 +1,190 @@
+//! What the layers of a call tell each other, and the code inside them.
+//!
+//! A plain request has nowhere to carry such facts. So each layer sets them in a thread-local while
+//! it calls or polls what is inside it, and takes them out again afterwards.
+
+mod attempt;
+mod deadline;
+mod end;
+mod hints;
+
+use std::{cell::RefCell, future::poll_fn, mem::swap, pin::pin, sync::Arc, time::Duration};
+
+pub use self::{
+    attempt::Attempt,
+    deadline::{Deadline, PendingDeadline, SetBy},
+    end::{AttemptEnd, Blame},
+    hints::{Hints, Priority},
+};
+use crate::Outcome;
+
+thread_local!(static CURRENT: RefCell<CallContext> = const { RefCell::new(CallContext::NONE) });
+
+/// What is known of the call that this code runs inside.
+///
+/// A spawned task runs inside no call. To carry the context there, wrap its future in
+/// [`scope`](Self::scope).
+#[derive(Clone, Debug)]
+pub struct CallContext {
+    deadline: Option<Deadline>,
+    pending_deadline: Option<Arc<dyn PendingDeadline>>,
+    attempt: Attempt,
+    /// Without the timeout, which has become the deadline.
+    hints: Hints,
+    timed_out_after: Option<Duration>,
+    body_cut: Option<Outcome>,
+    ending: AttemptEnd,
+}
+
+impl CallContext {
+    const NONE: Self = Self {
+        deadline: None,
+        pending_deadline: None,
+        attempt: Attempt::FIRST,
+        hints: Hints::NONE,
+        timed_out_after: None,
+        body_cut: None,
+        ending: AttemptEnd::NONE,
+    };
+
+    /// The context as it stands here.
+    pub fn current() -> Self {
+        read(Self::clone).unwrap_or(Self::NONE)
+    }
+
+    /// When the call will be given up. While a request body is still arriving, only an overall or
+    /// caller's deadline is known.
+    #[inline]
+    pub fn deadline(&self) -> Option<Deadline> {
+        Deadline::earlier(
+            self.deadline,
+            self.pending_deadline.as_ref().and_then(|pending| pending.settled()),
+        )
+    }
+
+    /// 1 for the first attempt, and one more for each retry or hedge.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.number
+    }
+
+    /// What a route or a trusted caller has said of how much the call matters.
+    pub fn priority(&self) -> Option<Priority> {
+        self.hints.priority
+    }
+
+    /// The same context, for calls of this priority.
+    #[must_use]
+    pub fn with_priority(mut self, priority: Priority) -> Self {
+        self.hints.priority = Some(priority);
+        self
+    }
+
+    /// Makes this the current context inside a closure: in blocking work, or while a stream is polled.
+    pub fn sync_scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        with(|current| current, &mut self.clone(), work)
+    }
+
+    /// What the callers of the current call have said. It has no timeout.
+    #[inline]
+    pub fn inherited() -> Hints {
+        read(|current| current.hints).unwrap_or_default()
+    }
+
+    /// What to tell the service that the current attempt goes to.
+    pub fn outgoing() -> Hints {
+        let hints = |current: &Self| Hints {
+            timeout: current.deadline().map(Deadline::remaining),
+            is_retried: current.hints.is_retried || current.attempt.can_be_repeated,
+            ..current.hints
+        };
+        read(hints).unwrap_or_default()
+    }
+
+    /// For a stack: adds what a request has said while `work` runs.
+    #[inline]
+    pub fn hinted<T>(said: Hints, work: impl FnOnce() -> T) -> T {
+        if said.priority.is_none() && !said.is_retried {
+            return work();
+        }
+        let known = Self::inherited();
+        let mut all = Hints {
+            timeout: None,
+            priority: said.priority.or(known.priority),
+            is_retried: said.is_retried || known.is_retried,
+        };
+        with(|current| &mut current.hints, &mut all, work)
+    }
+
+    /// Makes this the current context inside a future, wherever that is polled.
+    pub async fn scope<F: Future>(mut self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        poll_fn(|cx| with(|current| current, &mut self, || future.as_mut().poll(cx))).await
+    }
+
+    /// For a timeout: sets the deadlines while `work` runs.
+    #[inline]
+    pub fn limited<T>(
+        mut deadline: Option<Deadline>,
+        mut pending: Option<Arc<dyn PendingDeadline>>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        with(
+            |current| &mut current.deadline,
+            &mut deadline,
+            || match pending {
+                Some(_) => with(|current| &mut current.pending_deadline, &mut pending, work),
+                None => work(),
+            },
+        )
+    }
+
+    /// For a timeout: drops an attempt that has used up all the time that it was `allowed`, and
+    /// tells its permits so.
+    pub fn time_out(mut allowed: Option<Duration>, drop_attempt: impl FnOnce()) {
+        with(|current| &mut current.timed_out_after, &mut allowed, drop_attempt);
+    }
+
+    /// For a permit that is being dropped: the time that its attempt was allowed, if it has run out of that.
+    pub fn timed_out_after() -> Option<Duration> {
+        read(|current| current.timed_out_after)?
+    }
+
+    /// Drops a response's body that is being cut short, and tells the permits inside it the outcome.
+    pub fn cut_body(outcome: Outcome, drop_body: impl FnOnce()) {
+        with(|current| &mut current.body_cut, &mut Some(outcome), drop_body);
+    }
+
+    /// For a body that is being dropped: its outcome, if it is being cut short.
+    pub fn body_cut() -> Option<Outcome> {
+        read(|current| current.body_cut)?
+    }
+}
+
+/// `None` while the thread is ending.
+#[inline]
+fn read<T>(read: impl FnOnce(&CallContext) -> T) -> Option<T> {
+    CURRENT.try_with(|current| read(&current.borrow())).ok()
+}
+
+/// Lends `value` to a field of the current context while `work` runs, even if that panics.
+#[inline]
+fn with<F, T>(
+    field: impl Fn(&mut CallContext) -> &mut F,
+    value: &mut F,
+    work: impl FnOnce() -> T,
+) -> T {
+    struct OnDrop<G: FnMut()>(G);
+
+    impl<G: FnMut()> Drop for OnDrop<G> {
+        #[inline]
+        fn drop(&mut self) {
+            self.0();
+        }
+    }
+
+    let mut exchange =
+        || _ = CURRENT.try_with(|current| swap(field(&mut current.borrow_mut()), value));
+    exchange();
+    let _restore = OnDrop(exchange);
+    work()
+}

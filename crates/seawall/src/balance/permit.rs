@@ -1,0 +1,168 @@
+//! One call to an endpoint, counted until its body ends.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Context,
+    time::Duration,
+};
+
+use seawall_core::{
+    CallContext, Outcome, Rejection,
+    admission::Permit,
+    context::{AttemptEnd, Blame},
+    protocol::{Cardinality, Read, Upload, Watch},
+};
+use tokio::time::Instant;
+
+use super::{
+    endpoint::EndpointStats,
+    outlier::{Fault, Peers},
+};
+use crate::{key::Digest, policy::breaker::Ticket};
+
+/// A call that an endpoint has.
+#[derive(Debug)]
+pub(crate) struct EndpointPermit {
+    stats: Arc<EndpointStats>,
+    peers: Arc<Peers>,
+    /// Until the call has been judged.
+    ticket: Option<Ticket>,
+    /// Whether the endpoint was ejected when it was given the call.
+    was_out: bool,
+    /// Until the head has been timed.
+    start: Option<Instant>,
+    is_unary: bool,
+    key: Option<Digest>,
+    /// Since when the reader has waited for more of the body.
+    stalled_since: Option<Instant>,
+}
+
+impl EndpointPermit {
+    pub(super) fn new(
+        stats: Arc<EndpointStats>,
+        peers: Arc<Peers>,
+        ticket: Ticket,
+        key: Option<Digest>,
+    ) -> Self {
+        stats.in_flight.fetch_add(1, Relaxed);
+        let (was_out, start) = (!stats.breaker.is_closed(), Some(Instant::now()));
+        Self {
+            stats,
+            peers,
+            ticket: Some(ticket),
+            was_out,
+            start,
+            is_unary: true,
+            key,
+            stalled_since: None,
+        }
+    }
+
+    pub(super) fn endpoint(&self) -> u32 {
+        self.stats.id
+    }
+
+    pub(super) fn begin(&mut self, upload: Option<Upload>, cardinality: Cardinality) {
+        self.is_unary = cardinality == Cardinality::Unary;
+        if let Some(ticket) = &mut self.ticket {
+            ticket.start_alone(upload);
+        }
+    }
+
+    fn time(&mut self, outcome: Outcome) {
+        let took = match self.start.take() {
+            // A connection that was retired is no sign of load.
+            Some(_)
+                if outcome == Outcome::Neutral
+                    && AttemptEnd::current().blame == Some(Blame::Unsent) =>
+            {
+                return;
+            }
+            Some(start) => start.elapsed(),
+            None if outcome == Outcome::Failure => Duration::ZERO,
+            None => return,
+        };
+        self.stats.load.lock().record(took, outcome, self.peers.now());
+    }
+
+    fn judge(&mut self, mut outcome: Outcome) {
+        let Some(mut ticket) = self.ticket.take() else { return };
+        let waited = ticket.waiting().or(self.stalled_since.map(|since| since.elapsed()));
+        let was_left = outcome == Outcome::Abandoned && CallContext::timed_out_after().is_none();
+        if was_left && !self.is_unary && ticket.waiting().is_some() {
+            // A stream's head may wait for its first message.
+            outcome = Outcome::Neutral;
+        } else if outcome == Outcome::Abandoned
+            && self.is_unary
+            && let Some(waited) = waited.filter(|waited| self.peers.is_hung(&self.stats, *waited))
+        {
+            self.stats.load.lock().record(waited, outcome, self.peers.now());
+            outcome = Outcome::Failure;
+        }
+        match ticket.finish(outcome) {
+            Some(false) => self.peers.succeeded(&self.stats, self.was_out),
+            Some(true) => self.fail(was_left),
+            None => {}
+        }
+    }
+
+    #[cold]
+    fn fail(&self, was_left: bool) {
+        let blame = AttemptEnd::current().blame;
+        let fault = match blame {
+            Some(Blame::Unsent) => Fault::Refused,
+            Some(Blame::Overload) => Fault::Shed,
+            Some(Blame::Target) => Fault::Answered,
+            _ if was_left => Fault::Slow,
+            _ => Fault::Broke,
+        };
+        self.peers.failed(&self.stats, fault, self.key);
+        if matches!(blame, None | Some(Blame::Unsent))
+            && self.peers.any_is_well_besides(&self.stats)
+        {
+            AttemptEnd::blame(Blame::Endpoint);
+        }
+    }
+}
+
+impl Permit for EndpointPermit {
+    fn rejected(&mut self, why: &Rejection) {
+        if matches!(
+            why,
+            Rejection::Unreachable(_) | Rejection::Unsendable(_) | Rejection::UploadBroken
+        ) {
+            self.stats.rejected.count(why);
+        }
+    }
+
+    fn settle(&mut self, outcome: Outcome) {
+        self.time(outcome);
+        self.judge(outcome);
+    }
+
+    fn body_follows(&mut self, head: Outcome) -> Watch {
+        self.time(head);
+        if self.ticket.as_mut().is_some_and(|ticket| ticket.body_follows(head) == Watch::Done) {
+            self.judge(head);
+        }
+        Watch::Body
+    }
+
+    fn after_read(&mut self, read: Read, _: &mut Context<'_>) -> Result<(), Rejection> {
+        self.stalled_since =
+            (read == Read::Pending).then(|| self.stalled_since.unwrap_or_else(Instant::now));
+        // A stream may never end, so as a probe it has succeeded once it has a message.
+        if read == Read::Message && self.was_out {
+            self.judge(Outcome::Success);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for EndpointPermit {
+    fn drop(&mut self) {
+        let panicked = self.start.is_some() && std::thread::panicking();
+        self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
+        self.stats.in_flight.fetch_sub(1, Relaxed);
+    }
+}

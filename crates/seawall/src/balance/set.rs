@@ -1,0 +1,200 @@
+//! The endpoints of one balancer.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use seawall_core::{admission::AdmissionMetrics, context::Attempt};
+
+use tokio::time::Instant;
+
+use super::{
+    EndpointPermit, EndpointState, EndpointStatus,
+    builder::Settings,
+    endpoint::{Endpoint, EndpointStats, RAMP_STEPS},
+    outlier::Peers,
+    strategy::Chooser,
+};
+use crate::key::Digest;
+
+/// How often to choose again when another call has just taken a probe's place.
+const CHOICES: usize = 4;
+
+pub(super) struct EndpointSet<S> {
+    pub(super) settings: Settings,
+    /// In order of name. Calls read it without a lock, and keep an endpoint that has left alive.
+    pub(super) members: ArcSwap<Vec<Arc<Endpoint<S>>>>,
+    pub(super) peers: Arc<Peers>,
+    /// Held while the members change, so that the peers have the same ones.
+    changing: Mutex<()>,
+    /// Whether health checks run, so that an endpoint must pass one before it gets calls.
+    pub(super) is_checked: AtomicBool,
+    chooser: Chooser,
+    pub(super) metrics: Arc<AdmissionMetrics>,
+}
+
+impl<S> EndpointSet<S> {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            metrics: AdmissionMetrics::new(&settings.name),
+            peers: Peers::new(settings.ejection.settings.has_no_thresholds()),
+            changing: Mutex::default(),
+            is_checked: AtomicBool::new(false),
+            settings,
+            members: ArcSwap::default(),
+            chooser: Chooser::default(),
+        }
+    }
+
+    pub(super) fn insert(&self, name: String, weight: NonZeroU32, service: S) {
+        self.change([(name, weight, service)], &[]);
+    }
+
+    /// Adds and removes any number of endpoints in one step.
+    pub(super) fn change(
+        &self,
+        joining: impl IntoIterator<Item = (String, NonZeroU32, S)>,
+        leaving: &[&str],
+    ) {
+        let joining: Vec<_> = joining
+            .into_iter()
+            .map(|(name, weight, service)| self.endpoint(name, weight, service))
+            .collect();
+        let (_changing, members) = (self.changing.lock(), self.members.load());
+        let mut by_name = BTreeMap::new();
+        by_name.extend(members.iter().chain(&joining).map(|member| (&*member.stats.name, member)));
+        for name in leaving {
+            by_name.remove(name);
+        }
+        let members: Vec<_> = by_name.into_values().cloned().collect();
+        self.peers
+            .members
+            .store(Arc::new(members.iter().map(|member| member.stats.clone()).collect()));
+        self.members.store(Arc::new(members));
+        self.peers.is_ramping.store(true, Relaxed);
+    }
+
+    fn endpoint(&self, name: String, weight: NonZeroU32, service: S) -> Arc<Endpoint<S>> {
+        let label = format!("{} {}", self.settings.name, name.escape_default());
+        let breaker = self
+            .settings
+            .ejection
+            .clone()
+            .name(&label)
+            .for_endpoint_of(&self.settings.name)
+            .build()
+            .expect("checked when the balancer was built");
+        let stats =
+            Arc::new(EndpointStats::new(&self.settings.name, name, weight, breaker.handle()));
+        Arc::new(Endpoint { service: Mutex::new(service), stats })
+    }
+
+    pub(super) fn remove(&self, name: &str) -> bool {
+        let is_member = self.members.load().iter().any(|member| member.stats.name == name);
+        self.change([], &[name]);
+        is_member
+    }
+
+    pub(super) fn statuses(&self) -> Vec<EndpointStatus> {
+        let members = self.members.load();
+        let mut statuses: Vec<_> = members.iter().map(|member| member.stats.status()).collect();
+        if statuses.iter().all(|status| status.state != EndpointState::Active) {
+            let any_is_healthy =
+                statuses.iter().any(|status| status.state == EndpointState::Ejected);
+            for status in &mut statuses {
+                if status.state == EndpointState::Ejected || !any_is_healthy {
+                    status.state = EndpointState::LastResort;
+                }
+            }
+        }
+        statuses
+    }
+
+    pub(super) fn has_active_besides(&self, ids: &[u32]) -> bool {
+        self.members
+            .load()
+            .iter()
+            .any(|member| !ids.contains(&member.stats.id) && member.stats.is_in_rotation())
+    }
+
+    /// `None` only if there is no endpoint but those that have `refused` the call.
+    pub(super) fn pick(&self, key: Option<Digest>, refused: &[u32]) -> Option<(S, EndpointPermit)>
+    where
+        S: Clone,
+    {
+        let (members, attempt) = (self.members.load(), Attempt::current());
+        self.peers.calls.fetch_add(1, Relaxed);
+        let all = members.iter().map(|member| &*member.stats).enumerate();
+        let all = all.filter(|(_, stats)| !refused.contains(&stats.id));
+        let healthy = all.clone().filter(|(_, stats)| stats.is_healthy());
+        let is_checked = self.is_checked.load(Relaxed);
+        let available = healthy.clone().filter(|(_, stats)| {
+            (!is_checked || stats.has_been_checked()) && stats.breaker.would_admit()
+        });
+
+        let is_warm = self.slow_start(available.clone().map(|(_, stats)| stats), key, &attempt);
+        let admit = |_| {
+            let index =
+                self.choose(available.clone().filter(|(_, stats)| is_warm(stats)), key, &attempt)?;
+            Some((index, members[index].stats.breaker.try_acquire().ok()?))
+        };
+        // Whether to stop calling altogether is for a breaker further out to decide.
+        let last_resort = || {
+            let index = self
+                .choose(healthy.clone(), key, &attempt)
+                .or_else(|| self.choose(all.clone(), key, &attempt))?;
+            let breaker = &members[index].stats.breaker;
+            Some((index, breaker.try_acquire().unwrap_or_else(|_| breaker.bypass())))
+        };
+        let (index, ticket) = (0..CHOICES).find_map(admit).or_else(last_resort)?;
+
+        let Endpoint { service, stats } = &*members[index];
+        let has_untried =
+            available.clone().any(|(other, stats)| other != index && !attempt.has_tried(stats.id));
+        Attempt::pick(stats.id, has_untried);
+        Some((
+            service.lock().clone(),
+            EndpointPermit::new(stats.clone(), self.peers.clone(), ticket, key),
+        ))
+    }
+
+    /// Says which endpoints are warm enough for this call. One that is warming up is so for a growing
+    /// share of calls, or of keys, measured against the warmest that has room to stand in for it.
+    fn slow_start<'a, I: Iterator<Item = &'a EndpointStats>>(
+        &self,
+        available: I,
+        key: Option<Digest>,
+        attempt: &Attempt,
+    ) -> impl Fn(&EndpointStats) -> bool + use<S, I> {
+        let time = self.settings.slow_start;
+        let least = (self.peers.is_ramping.load(Relaxed) && !attempt.is_repeat()).then(|| {
+            let now = Instant::now();
+            if self.peers.members.load().iter().all(|stats| stats.ramp(time, now) == RAMP_STEPS) {
+                self.peers.is_ramping.store(false, Relaxed);
+            }
+            let with_room = available.filter(|stats| !stats.history.lock().is_strained());
+            let warmest = with_room.map(|stats| stats.ramp(time, now)).max().unwrap_or(1);
+            (key.map_or_else(|| fastrand::u32(..), |key| key.0[15].into()) % warmest, now)
+        });
+        move |stats| least.is_none_or(|(least, now)| stats.ramp(time, now) > least)
+    }
+
+    /// Runs the strategy over the candidates that this call has tried least lately.
+    fn choose<'a>(
+        &self,
+        candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
+        key: Option<Digest>,
+        attempt: &Attempt,
+    ) -> Option<usize> {
+        let farthest = candidates.clone().map(|(_, stats)| attempt.distance(stats.id)).max()?;
+        let untried = candidates.filter(|(_, stats)| attempt.distance(stats.id) == farthest);
+        self.chooser.choose(self.settings.strategy, untried, key, attempt.is_repeat(), &self.peers)
+    }
+}

@@ -1,0 +1,97 @@
+//! Choosing one of several endpoints.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::{endpoint::EndpointStats, load::Tick, outlier::Peers};
+use crate::key::Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Strategy {
+    RoundRobin,
+    Weighted,
+    LeastLoaded,
+    Hashed,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Chooser {
+    turn: AtomicUsize,
+    /// Apart, or a retry would use up the turn of the endpoint after the one that failed.
+    repeat_turn: AtomicUsize,
+    /// Held while credits move.
+    weighing: Mutex<()>,
+}
+
+impl Chooser {
+    /// The index of the choice. Each pass over `candidates` may give others, as health changes.
+    pub(super) fn choose<'a>(
+        &self,
+        strategy: Strategy,
+        mut candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
+        key: Option<Digest>,
+        is_repeat: bool,
+        peers: &Peers,
+    ) -> Option<usize> {
+        let count = || Some(candidates.clone().count()).filter(|count| *count > 0);
+        let chosen = match (strategy, key) {
+            (Strategy::Hashed, Some(key)) => {
+                candidates.max_by(|one, other| score(one.1, key).total_cmp(&score(other.1, key)))
+            }
+            (Strategy::RoundRobin | Strategy::Hashed, _) => {
+                let count = count()?;
+                let turn = if is_repeat { &self.repeat_turn } else { &self.turn };
+                candidates.nth(turn.fetch_add(1, Relaxed) % count)
+            }
+            (Strategy::Weighted, _) => self.most_owed(candidates),
+            (Strategy::LeastLoaded, _) => {
+                let count = count()?;
+                let first = fastrand::usize(..count);
+                let second = (first + 1 + fastrand::usize(..count.max(2) - 1)) % count;
+                let (one, other) = (candidates.clone().nth(first)?, candidates.nth(second)?);
+                Some(if is_less_loaded(other.1, one.1, peers.now()) { other } else { one })
+            }
+        };
+        chosen.map(|(index, _)| index)
+    }
+
+    /// Each gains its weight in credit, and the one with the most pays for all.
+    fn most_owed<'a>(
+        &self,
+        candidates: impl Iterator<Item = (usize, &'a EndpointStats)>,
+    ) -> Option<(usize, &'a EndpointStats)> {
+        let (_weighing, mut total) = (self.weighing.lock(), 0);
+        let chosen = candidates.min_by_key(|(_, stats)| {
+            let weight = i64::from(stats.weight.get());
+            total += weight;
+            -(stats.credit.fetch_add(weight, Relaxed) + weight)
+        })?;
+        chosen.1.credit.fetch_sub(total, Relaxed);
+        Some(chosen)
+    }
+}
+
+/// Rendezvous hashing: a key goes to the endpoint that draws the highest score for it. The draws
+/// are independent, so taking an endpoint away changes no other's keys.
+fn score(stats: &EndpointStats, key: Digest) -> f64 {
+    let mut bits = u128::from_le_bytes(key.0) as u64 ^ stats.seed;
+    for multiplier in [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb] {
+        bits = (bits ^ (bits >> 31)).wrapping_mul(multiplier);
+    }
+    let draw = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    f64::from(stats.weight.get()) / -draw.ln()
+}
+
+/// An endpoint that has not answered yet is taken to be as fast as the other.
+fn is_less_loaded(one: &EndpointStats, other: &EndpointStats, now: Tick) -> bool {
+    let latency = |stats: &EndpointStats| stats.load.lock().latency(now);
+    let (own, others) = latency(one).zip(latency(other)).unwrap_or((1.0, 1.0));
+    let load = |stats: &EndpointStats, latency: f64| {
+        latency.max(1e-6)
+            * stats.load.lock().penalty_factor(now)
+            * (stats.in_flight.load(Relaxed) + 1) as f64
+            / f64::from(stats.weight.get())
+    };
+    load(one, own) < load(other, others)
+}

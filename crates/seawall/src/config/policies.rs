@@ -1,0 +1,204 @@
+//! The tables of the built-in policies, and how each becomes one.
+
+use seawall_core::{ConfigError, check::Check};
+use tower::util::Either;
+
+use super::{
+    reload::{Reload, Scope, Table},
+    stores::{SharedSettings, StoreUse},
+    table::{Part, keys_of, part},
+};
+use crate::{
+    http::{
+        Parts,
+        cache::{HttpCache, HttpCoalesce},
+        settings::{
+            FreshnessSettings, Key, KeySettings, ReplaySettings, ResponseSettings, SharingSettings,
+        },
+    },
+    key::{Keyed, PerRequest},
+    policy::{
+        breaker, bulkhead, cache, coalesce, fallback, hedge, limit, retry, throttle, timeout,
+    },
+    stack::{AnyStack, Guards, RetryAndHedge, Slot, Stack},
+};
+
+pub(super) struct PolicyTable {
+    pub(super) name: &'static str,
+    pub(super) slot: Slot,
+    pub(super) parts: &'static [Part],
+}
+
+const LIMIT: &[Part] = &[part::<limit::Settings>, part::<KeySettings>, part::<SharedSettings>];
+const CACHE: &[Part] = &[
+    part::<cache::Settings>,
+    part::<SharingSettings>,
+    part::<FreshnessSettings>,
+    part::<SharedSettings>,
+];
+
+pub(super) const POLICY_TABLES: [PolicyTable; 12] = [
+    table("client_limit", Slot::ClientLimit, LIMIT),
+    table("fallback", Slot::Fallback, &[part::<fallback::Settings>, part::<ResponseSettings>]),
+    table("cache", Slot::Cache, CACHE),
+    table("coalesce", Slot::Cache, &[part::<coalesce::Settings>, part::<SharingSettings>]),
+    table("retry", Slot::Retry, &[part::<retry::Settings>, part::<ReplaySettings>]),
+    table("hedge", Slot::Hedge, &[part::<hedge::Settings>, part::<ReplaySettings>]),
+    table("breaker", Slot::Breaker, &[part::<breaker::Settings>, part::<KeySettings>]),
+    table("throttle", Slot::Throttle, &[part::<throttle::Settings>]),
+    table("send_context", Slot::SendContext, &[]),
+    table("origin_limit", Slot::OriginLimit, LIMIT),
+    table("timeout", Slot::Timeout, &[part::<timeout::Settings>]),
+    table("bulkhead", Slot::Bulkhead, &[part::<bulkhead::Settings>, part::<KeySettings>]),
+];
+
+const fn table(name: &'static str, slot: Slot, parts: &'static [Part]) -> PolicyTable {
+    PolicyTable { name, slot, parts }
+}
+
+/// Makes the extractor for a table, given its usual key. It also gives the settings that it went by.
+pub(super) type ReadKeys<'a, T> =
+    dyn Fn(&Table, Key) -> Result<(PerRequest<T>, KeySettings), ConfigError> + 'a;
+
+impl<'a> Reload<'a> {
+    /// The policies that need no HTTP. Those of `old` stay where they can.
+    pub(super) fn guards<T: 'a>(
+        &mut self,
+        scope: &Scope,
+        old: &Guards<T>,
+        keys: &ReadKeys<'_, T>,
+    ) -> Result<Guards<T>, ConfigError> {
+        let mut guards =
+            Guards { timeout: self.timeout(scope, &old.timeout)?, ..Guards::default() };
+        if let Some(table) = scope.table("client_limit") {
+            guards.client_limit =
+                self.limit(&table, keys(&table, Key::caller())?, old.client_limit.get())?.into();
+        }
+        if let Some(table) = scope.table("breaker") {
+            let (extractor, keys) = keys(&table, Key::default())?;
+            let new = breaker::BreakerBuilder::new(table.read()?)
+                .name(&table.name)
+                .reading(|own| *own = extractor)
+                .build()?;
+            guards.breaker = new
+                .with_state_of(&self.keep(&table, keys_of(&keys), old.breaker.get(), &new))
+                .into();
+        }
+        if let Some(table) = scope.table("origin_limit") {
+            guards.origin_limit =
+                self.limit(&table, keys(&table, Key::default())?, old.origin_limit.get())?.into();
+        }
+        if let Some(table) = scope.table("bulkhead") {
+            let (extractor, keys) = keys(&table, Key::default())?;
+            let new = bulkhead::BulkheadBuilder::new(table.read()?)
+                .name(&table.name)
+                .reading(|own| *own = extractor)
+                .build()?;
+            guards.bulkhead = new
+                .with_state_of(&self.keep(&table, keys_of(&keys), old.bulkhead.get(), &new))
+                .into();
+        }
+        Ok(guards)
+    }
+
+    /// All the built-in policies of one scope.
+    pub(super) fn stack(
+        &mut self,
+        scope: &Scope,
+        old: &AnyStack,
+        keys: &ReadKeys<'_, Parts>,
+    ) -> Result<AnyStack, ConfigError> {
+        let mut stack =
+            Stack { guards: self.guards(scope, &old.guards, keys)?, ..AnyStack::empty() };
+        stack.guards.sends_context = scope.table("send_context").is_some();
+        if let Some(table) = scope.table("throttle") {
+            let new = throttle::ThrottleBuilder::new(table.read()?).name(&table.name).build()?;
+            stack.guards.throttle =
+                self.keep(&table, Default::default(), old.guards.throttle.get(), &new).into();
+        }
+        if let Some(table) = scope.table("fallback") {
+            let answer = table.read::<ResponseSettings>()?.resolved();
+            let source = fallback::Value(answer.response(&Check::layer(&table.name)?)?);
+            let new =
+                fallback::FallbackBuilder::new(source, table.read()?).name(&table.name).build()?;
+            stack.fallback = Some(self.keep(&table, keys_of(&answer), old.fallback.clone(), &new));
+        }
+        if let Some(table) = scope.table("coalesce") {
+            Check::layer(&table.name)?.that(
+                "",
+                scope.table("cache").is_none(),
+                "cannot go with `cache`",
+            )?;
+            stack.cache = Some(Either::Right(self.coalesce(&table, old)?));
+        } else if let Some(table) = scope.table("cache") {
+            stack.cache = Some(Either::Left(self.cache(&table, old)?));
+        }
+        let (mut retry, mut hedge) = (None, None);
+        if let Some(table) = scope.table("retry") {
+            let new =
+                retry::RetryBuilder::new(table.read()?).name(&table.name).build()?.for_requests();
+            retry = Some(self.keep(&table, Default::default(), old.repeat.retry.clone(), &new));
+        }
+        if let Some(table) = scope.table("hedge") {
+            let new =
+                hedge::HedgeBuilder::new(table.read()?).name(&table.name).build()?.for_requests();
+            RetryAndHedge::new(retry.clone(), Some(new.clone()))?;
+            hedge = Some(self.keep(&table, Default::default(), old.repeat.hedge.clone(), &new));
+        }
+        Ok(Stack { repeat: RetryAndHedge::joined(retry, hedge), ..stack })
+    }
+
+    /// Every stack has one, which without a table only obeys callers' deadlines.
+    fn timeout<T: 'a>(
+        &mut self,
+        scope: &Scope,
+        old: &timeout::Timeout<PerRequest<T>>,
+    ) -> Result<timeout::Timeout<PerRequest<T>>, ConfigError> {
+        let table = scope.table_or_empty("timeout");
+        let settings: timeout::Settings = table.read()?;
+        let settings =
+            if scope.table("timeout").is_some() { settings.or_usual() } else { settings };
+        let new = timeout::TimeoutBuilder::new(settings).name(&table.name).build()?.for_attempts();
+        Ok(self.keep(&table, Default::default(), Some(old.clone()), &new))
+    }
+
+    fn limit<T: 'a>(
+        &mut self,
+        table: &Table,
+        (extractor, keys): (PerRequest<T>, KeySettings),
+        old: Option<limit::RateLimit<PerRequest<T>>>,
+    ) -> Result<limit::RateLimit<PerRequest<T>>, ConfigError> {
+        let mut context = keys_of(&keys);
+        let builder = limit::RateLimitBuilder::new(table.read()?)
+            .name(&table.name)
+            .reading(|own| *own = extractor);
+        let new = match self.stores.for_table(table, StoreUse::Limits, &mut context)? {
+            #[cfg(feature = "redis")]
+            Some(redis) => builder.shared(redis).build()?,
+            _ => builder.build()?,
+        };
+        Ok(new.with_state_of(&self.keep(table, context, old, &new)))
+    }
+
+    fn cache(&mut self, table: &Table, old: &AnyStack) -> Result<HttpCache, ConfigError> {
+        let sharing = table.read::<SharingSettings>()?.resolved(self.config.default_audience);
+        let freshness: FreshnessSettings = table.read()?;
+        let mut context = keys_of(&sharing).into_iter().chain(keys_of(&freshness)).collect();
+        let mut builder = freshness.apply(sharing.apply(HttpCache::builder()));
+        builder.settings = table.read()?;
+        let new = match self.stores.for_table(table, StoreUse::Cache, &mut context)? {
+            #[cfg(feature = "redis")]
+            Some(redis) => builder.name(&table.name).shared(redis).build()?,
+            _ => builder.name(&table.name).build()?,
+        };
+        Ok(self.keep(table, context, old.http_cache().cloned(), &new))
+    }
+
+    fn coalesce(&mut self, table: &Table, old: &AnyStack) -> Result<HttpCoalesce, ConfigError> {
+        let sharing = table.read::<SharingSettings>()?.resolved(self.config.default_audience);
+        let builder = coalesce::CoalesceBuilder::new(Default::default(), table.read()?);
+        let new = sharing.apply(builder).name(&table.name).build()?;
+        let old = if let Some(Either::Right(old)) = &old.cache { Some(old.clone()) } else { None };
+        Ok(self.keep(table, keys_of(&sharing), old, &new))
+    }
+}

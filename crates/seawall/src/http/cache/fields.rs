@@ -1,0 +1,326 @@
+//! What each header means for sharing.
+
+use std::collections::HashSet;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONNECTION, COOKIE},
+};
+
+use crate::http::names::Names;
+
+const CREDENTIALS: &[&str] = &[
+    "authorization",
+    "proxy-authorization",
+    "cookie",
+    "api-key",
+    "apikey",
+    "ocp-apim-subscription-key",
+    "private-token",
+    "x-access-token",
+    "x-amz-security-token",
+    "x-api-key",
+    "x-api-token",
+    "x-apikey",
+    "x-auth-token",
+    "x-functions-key",
+    "x-goog-api-key",
+];
+
+/// These tell of the caller or the connection, and are taken not to shape the response.
+const HARMLESS: &[&str] = &[
+    "seawall-context",
+    "cache-control",
+    "content-length",
+    "dnt",
+    "grpc-previous-rpc-attempts",
+    "grpc-timeout",
+    // It is part of the key.
+    "host",
+    "pragma",
+    "priority",
+    "purpose",
+    "referer",
+    "sec-ch-ua",
+    "sec-ch-ua-mobile",
+    "sec-ch-ua-platform",
+    "sec-fetch-dest",
+    "sec-fetch-mode",
+    "sec-fetch-site",
+    "sec-fetch-storage-access",
+    "sec-fetch-user",
+    "sec-gpc",
+    "sec-purpose",
+    "trailer",
+    "upgrade-insecure-requests",
+    "user-agent",
+];
+
+/// CDNs and load balancers add these, to tell of the caller's address and of their own work. What
+/// some of them say of the URL is part of the key.
+const FROM_PROXIES: &[&str] = &[
+    "akamai-origin-hop",
+    "cdn-loop",
+    "cf-connecting-ip",
+    "cf-connecting-ipv6",
+    "cf-ipcountry",
+    "cf-pseudo-ipv4",
+    "client-ip",
+    "cloudfront-viewer-address",
+    "connect-time",
+    "fastly-client-ip",
+    "fastly-ff",
+    "fly-client-ip",
+    "fly-region",
+    "forwarded",
+    "total-route-time",
+    "true-client-ip",
+    "via",
+    "x-azure-clientip",
+    "x-azure-requestchain",
+    "x-azure-socketip",
+    "x-client-ip",
+    "x-client-port",
+    "x-envoy-attempt-count",
+    "x-envoy-expected-rq-timeout-ms",
+    "x-envoy-external-address",
+    "x-envoy-original-path",
+    "x-envoy-peer-metadata-id",
+    "x-forwarded-for",
+    "x-forwarded-server",
+    "x-forwarded-uri",
+    "x-original-forwarded-for",
+    "x-original-uri",
+    "x-original-url",
+    "x-queue-start",
+    "x-real-ip",
+    "x-request-start",
+    "x-rewrite-url",
+    "x-timer",
+    "x-vercel-forwarded-for",
+    "x-vercel-proxied-for",
+];
+
+/// Each of these names one call, so a copy of a response leaves them out too.
+const TRACING: &[&str] = &[
+    "b3",
+    "baggage",
+    "cf-ray",
+    "correlation-context",
+    "elastic-apm-traceparent",
+    "fly-request-id",
+    "grpc-tags-bin",
+    "grpc-trace-bin",
+    "newrelic",
+    "ot-tracer-sampled",
+    "ot-tracer-spanid",
+    "ot-tracer-traceid",
+    "request-context",
+    "request-id",
+    "rndr-id",
+    "sentry-trace",
+    "sw8",
+    "sw8-correlation",
+    "traceparent",
+    "tracestate",
+    "uber-trace-id",
+    "x-amz-cf-id",
+    "x-amzn-trace-id",
+    "x-appgw-trace-id",
+    "x-arr-log-id",
+    "x-azure-ref",
+    "x-b3-flags",
+    "x-b3-parentspanid",
+    "x-b3-sampled",
+    "x-b3-spanid",
+    "x-b3-traceid",
+    "x-cloud-trace-context",
+    "x-correlation-id",
+    "x-datadog-origin",
+    "x-datadog-parent-id",
+    "x-datadog-sampling-priority",
+    "x-datadog-tags",
+    "x-datadog-trace-id",
+    "x-dynatrace",
+    "x-instana-l",
+    "x-instana-s",
+    "x-instana-t",
+    "x-kong-request-id",
+    "x-newrelic-id",
+    "x-newrelic-transaction",
+    "x-nf-request-id",
+    "x-ot-span-context",
+    "x-request-id",
+    "x-varnish",
+    "x-vercel-id",
+];
+
+/// A response to a request with one of these may be only a part, or only "not modified".
+const CONDITIONS: &[&str] =
+    &["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
+
+const HOP_BY_HOP: &[&str] = &[
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum HeaderRole {
+    Credential,
+    Harmless,
+    Condition,
+}
+
+/// The request headers whose meaning is known. Any other may shape the response.
+#[derive(Clone, Debug)]
+pub(super) struct Roles {
+    by_name: HeaderMap<HeaderRole>,
+    added_credentials: Vec<HeaderName>,
+    pub(super) ignored_cookies: Names,
+}
+
+impl Default for Roles {
+    fn default() -> Self {
+        let mut roles = HeaderMap::default();
+        let lists = [
+            (HARMLESS, HeaderRole::Harmless),
+            (FROM_PROXIES, HeaderRole::Harmless),
+            (TRACING, HeaderRole::Harmless),
+            (HOP_BY_HOP, HeaderRole::Harmless),
+            (CONDITIONS, HeaderRole::Condition),
+            (CREDENTIALS, HeaderRole::Credential),
+        ];
+        for (names, role) in lists {
+            for name in names {
+                roles.insert(HeaderName::from_static(name), role);
+            }
+        }
+        Self { by_name: roles, added_credentials: Vec::new(), ignored_cookies: Names::default() }
+    }
+}
+
+impl Roles {
+    pub(super) fn add_credential(&mut self, name: HeaderName) {
+        self.by_name.insert(&name, HeaderRole::Credential);
+        self.added_credentials.push(name);
+    }
+
+    pub(super) fn add_harmless(&mut self, name: HeaderName) {
+        if !self.added_credentials.contains(&name) {
+            self.by_name.insert(name, HeaderRole::Harmless);
+        }
+    }
+
+    pub(super) fn get(&self, name: &HeaderName) -> Option<HeaderRole> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(super) fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        (value.is_sensitive() || self.get(name) == Some(HeaderRole::Credential))
+            && self.parts_of(name, value).next().is_some()
+    }
+
+    pub(super) fn may_shape_response(&self, headers: &HeaderMap, name: &HeaderName) -> bool {
+        matches!(self.get(name), None | Some(HeaderRole::Credential))
+            && (name != COOKIE || self.values(headers, name).next().is_some())
+    }
+
+    /// A header's lines, or where some cookies are ignored, the other cookies.
+    pub(super) fn values<'a>(
+        &'a self,
+        headers: &'a HeaderMap,
+        name: &'a HeaderName,
+    ) -> impl Iterator<Item = &'a [u8]> {
+        headers.get_all(name).into_iter().flat_map(move |line| self.parts_of(name, line))
+    }
+
+    fn parts_of<'a>(
+        &'a self,
+        name: &HeaderName,
+        line: &'a HeaderValue,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (line, is_split) =
+            (line.as_bytes(), name == COOKIE && !self.ignored_cookies.is_empty());
+        let cookies = is_split.then(|| line.split(|byte| *byte == b';')).into_iter().flatten();
+        let cookies = cookies.map(<[u8]>::trim_ascii).filter(|cookie| !self.ignores(cookie));
+        (!is_split).then_some(line).into_iter().chain(cookies)
+    }
+
+    /// Some servers split at these bytes too, and would find another cookie behind an ignored one.
+    fn ignores(&self, cookie: &[u8]) -> bool {
+        let name = cookie.split(|byte| *byte == b'=').next().unwrap_or_default();
+        let is_one = !cookie.iter().any(|byte| b" \t,\"".contains(byte));
+        cookie.is_empty() || (is_one && self.ignored_cookies.contains(name))
+    }
+}
+
+/// The items of a comma-separated field, over all its lines. A comma inside quotes is text.
+pub(crate) fn list<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pieces(headers, name).filter(|item| !item.is_empty())
+}
+
+/// As [`list`], with the empty items too.
+pub(super) fn pieces<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    headers.get_all(name).into_iter().flat_map(|line| {
+        let (mut quoted, mut escaped) = (false, false);
+        let is_separator = move |byte: &u8| {
+            let was_escaped = std::mem::replace(&mut escaped, false);
+            match byte {
+                b'\\' if quoted && !was_escaped => escaped = true,
+                b'"' if !was_escaped => quoted = !quoted,
+                _ => {}
+            }
+            *byte == b',' && !quoted
+        };
+        line.as_bytes().split(is_separator).map(<[u8]>::trim_ascii)
+    })
+}
+
+/// Whether a header is for this hop only, whatever `Connection` says.
+pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    HOP_BY_HOP.contains(&name.as_str())
+}
+
+/// The headers that `Connection` says are for this hop only.
+pub(crate) fn nominated(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
+    list(headers, &CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok())
+}
+
+/// A copy without what was meant for one connection or one caller.
+///
+/// Each value gets memory of its own, or it would keep a connection's whole read buffer alive.
+pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
+    let nominated: HashSet<_> = nominated(headers).collect();
+    let is_personal = |name: &HeaderName| {
+        let text = name.as_str();
+        is_hop_by_hop(name)
+            || TRACING.contains(&text)
+            || ["ratelimit", "x-ratelimit", "x-rate-limit"]
+                .iter()
+                .any(|start| text.starts_with(start))
+            || nominated.contains(name)
+    };
+    headers
+        .iter()
+        .filter(|(name, _)| !is_personal(name))
+        .filter_map(|(name, value)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests;

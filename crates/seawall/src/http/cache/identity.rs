@@ -1,0 +1,73 @@
+//! Which variant of a resource a request starts at.
+
+use http::{Method, Request, uri::Authority};
+use seawall_core::protocol::ServiceId;
+
+use super::{
+    HttpRules, proxied,
+    resource::{hosts, original_uri},
+    url::{RequestTarget, split_default_port},
+    variance::write_normalised,
+};
+use crate::{http::key::is_unaddressed, key::Digest};
+
+impl HttpRules {
+    /// `None` for a plain GET of a URL in its usual spelling. An invalidation drops all variants.
+    pub(super) fn variant<B>(
+        &self,
+        request: &Request<B>,
+        method: &Method,
+        service: ServiceId,
+    ) -> Option<Digest> {
+        let (uri, headers, original) = (request.uri(), request.headers(), original_uri(request));
+        let (scheme, user) = (uri.scheme_str().unwrap_or("http"), self.user(request));
+        let target = |uri| RequestTarget::of(uri, &self.keys.ignored_query);
+
+        // A proxy may send one incoming request, extensions and all, to several places.
+        let rewritten = (uri != original).then(|| target(uri));
+        // A router may not take two spellings for one, and the answer to the rarer would then
+        // stand for both.
+        let spelling = Some(target(original)).filter(RequestTarget::is_respelled);
+        let own_port = if scheme == "https" { ":443" } else { ":80" };
+        let port = hosts(original, headers)
+            .map(|host| split_default_port(host).1)
+            .find(|port| port.len() > 1 && *port != own_port.as_bytes());
+        let client = is_unaddressed(uri, headers, request.extensions())
+            .then(|| self.services.name(service))
+            .flatten();
+        let reports = proxied::reports(headers, &self.keys.ignored_query);
+
+        let is_plain = method == Method::GET
+            && scheme == "http"
+            && (user, client, port) == (None, None, None)
+            && (rewritten.is_none() && spelling.is_none() && reports.is_empty())
+            && self.vary_on.is_empty();
+        (!is_plain).then(|| {
+            self.keys.reach.digest("request", |field| {
+                field(method.as_str().as_bytes());
+                field(scheme.as_bytes());
+                field(&user.unwrap_or_default().0);
+                if let Some(rewritten) = rewritten {
+                    field(uri.authority().map_or("", Authority::as_str).as_bytes());
+                    field(rewritten.normal().as_bytes());
+                }
+                let parts = [
+                    ("spelling", spelling.as_ref().map(|target| target.as_spelled().as_bytes())),
+                    ("port", port),
+                    ("client", client.as_ref().map(|client| &client.0[..])),
+                ];
+                let parts = parts.into_iter().filter_map(|(name, value)| Some((name, value?)));
+                for (name, value) in
+                    parts.chain(reports.iter().map(|(name, value)| (*name, &**value)))
+                {
+                    field(name.as_bytes());
+                    field(value);
+                }
+                write_normalised(headers, &self.vary_on, &self.roles, field);
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,196 @@
+//! The requests that may be given one response.
+
+use http::{
+    HeaderMap, HeaderName,
+    header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE},
+};
+use tracing::Level;
+
+use super::{
+    fields::{Roles, pieces},
+    negotiation,
+};
+use crate::{
+    key::{Digest, Digester, Reach},
+    policy::share::Match,
+};
+
+/// Which of a request's headers must be the same as the first request's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Comparison {
+    /// Those that `Vary` names. The response declared its freshness, and so has thought of caches,
+    /// or the audience is public.
+    Vary,
+    /// Also all that are not known to be harmless. The response promised nothing.
+    AllHeaders,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Variance {
+    /// Whether personal requests belong.
+    pub(super) is_public: bool,
+    pub(super) matching: Comparison,
+    pub(super) vary: Box<[HeaderName]>,
+    /// Of the first request's headers, which are not kept because any may be a secret.
+    pub(super) digest: Digest,
+    /// Just enough of each header to tell in a log which one differs. It never leaves the process.
+    pub(super) clues: Box<[(HeaderName, u8)]>,
+}
+
+impl Variance {
+    pub(super) fn new(
+        is_public: bool,
+        matching: Comparison,
+        vary: Box<[HeaderName]>,
+        request: &HeaderMap,
+        roles: &Roles,
+    ) -> Self {
+        let mut variance =
+            Self { is_public, matching, vary, digest: Digest::default(), clues: Box::default() };
+        variance.digest = variance.digest_of(request, roles);
+        if matching == Comparison::AllHeaders && tracing::enabled!(Level::DEBUG) {
+            variance.clues = variance.clues_of(request, roles).into();
+        }
+        variance
+    }
+
+    #[inline]
+    pub(super) fn matching(&self, request: &HeaderMap, roles: &Roles) -> Match {
+        let digest = self.digest_of(request, roles);
+        if digest == self.digest {
+            return Match::Yes;
+        }
+        if self.matching == Comparison::AllHeaders && tracing::enabled!(Level::DEBUG) {
+            let clues = self.clues_of(request, roles);
+            let differs =
+                |clue: &&(HeaderName, u8)| !(clues.contains(clue) && self.clues.contains(clue));
+            let header =
+                clues.iter().chain(&self.clues).find(differs).map(|(name, _)| name.as_str());
+            tracing::debug!(header, "a request header keeps this response from being shared");
+        }
+        Match::Elsewhere(digest)
+    }
+
+    fn names<'a>(&'a self, request: &'a HeaderMap, roles: &Roles) -> Vec<&'a HeaderName> {
+        let mut names: Vec<_> = self.vary.iter().collect();
+        if self.matching == Comparison::AllHeaders {
+            names.extend(request.keys().filter(|name| roles.may_shape_response(request, name)));
+            names.sort_unstable_by_key(|name| name.as_str());
+        }
+        names
+    }
+
+    #[inline]
+    fn digest_of(&self, request: &HeaderMap, roles: &Roles) -> Digest {
+        let names = self.names(request, roles);
+        match self.matching {
+            _ if names.is_empty() => Digest::default(),
+            Comparison::Vary => digest_normalised(request, names, roles),
+            Comparison::AllHeaders => self.digest_meanings(request, names, roles),
+        }
+    }
+
+    /// As [`digest_fields`], but browsers that ask for the same in other words are alike.
+    fn digest_meanings<'a>(
+        &self,
+        request: &HeaderMap,
+        names: impl IntoIterator<Item = &'a HeaderName>,
+        roles: &Roles,
+    ) -> Digest {
+        let mut digester = Digester::new("headers");
+        for name in names {
+            match negotiation::usual_wording(request, name).filter(|_| !self.vary.contains(name)) {
+                Some(value) => _ = digester.field(name).field(1u32.to_le_bytes()).field(value),
+                None => write_field(&mut digester, request, name, roles),
+            }
+        }
+        digester.digest()
+    }
+
+    fn clues_of(&self, request: &HeaderMap, roles: &Roles) -> Vec<(HeaderName, u8)> {
+        let clue =
+            |name: &HeaderName| (name.clone(), self.digest_meanings(request, [name], roles).0[0]);
+        self.names(request, roles).into_iter().map(clue).collect()
+    }
+}
+
+/// Where the requests meet that cannot decode the response in a slot.
+pub(super) fn by_codings(request: &HeaderMap, roles: &Roles) -> Match {
+    Match::Elsewhere(digest_normalised(request, [&ACCEPT_ENCODING], roles))
+}
+
+fn digest_normalised<'a>(
+    headers: &HeaderMap,
+    names: impl IntoIterator<Item = &'a HeaderName>,
+    roles: &Roles,
+) -> Digest {
+    Reach::Fleet.digest("vary", |field| write_normalised(headers, names, roles, field))
+}
+
+/// Writes headers blind to how a list is spaced and split into lines, and to case where that has
+/// no meaning (RFC 9111, section 4.1). A credential is taken as it is.
+pub(super) fn write_normalised<'a>(
+    headers: &HeaderMap,
+    names: impl IntoIterator<Item = &'a HeaderName>,
+    roles: &Roles,
+    field: &mut dyn FnMut(&[u8]),
+) {
+    for name in names {
+        if headers.get_all(name).iter().any(|value| roles.is_credential(name, value)) {
+            field(b"");
+            field(&digest_fields(headers, [name], roles).0);
+            continue;
+        }
+        let is_present = roles.values(headers, name).next().is_some();
+        let pieces = || pieces(headers, name).filter(|_| is_present);
+        field(name.as_ref());
+        field(&(pieces().count() as u64).to_le_bytes());
+        let ignores_case = name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE;
+        for piece in pieces() {
+            match ignores_case && piece.iter().any(u8::is_ascii_uppercase) {
+                true => field(&piece.to_ascii_lowercase()),
+                false => field(piece),
+            }
+        }
+    }
+}
+
+/// An absent header differs from an empty one.
+pub(super) fn digest_fields<'a>(
+    headers: &HeaderMap,
+    names: impl IntoIterator<Item = &'a HeaderName>,
+    roles: &Roles,
+) -> Digest {
+    let mut digester = Digester::new("headers");
+    names.into_iter().for_each(|name| write_field(&mut digester, headers, name, roles));
+    digester.digest()
+}
+
+fn write_field(digester: &mut Digester, headers: &HeaderMap, name: &HeaderName, roles: &Roles) {
+    digester.field(name).field((roles.values(headers, name).count() as u32).to_le_bytes());
+    roles.values(headers, name).for_each(|value| _ = digester.field(value));
+}
+
+#[cfg(test)]
+mod tests {
+    use http::header::ACCEPT;
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::http::testing::{field, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn lists_match_just_when_their_items_do(
+            one in vec("[aA]?|\"a, ?a\"", 1..3),
+            other in vec("[aA]?|\"a, ?a\"", 1..3),
+        ) {
+            let (roles, in_one_line) = (Roles::default(), field(ACCEPT, one.join(" , ")));
+            let variance = Variance::new(false, Comparison::Vary, [ACCEPT].into(), &in_one_line, &roles);
+            let in_lines = other.iter().map(|item| (ACCEPT, item.parse().unwrap())).collect();
+            prop_assert_eq!(variance.matching(&in_lines, &roles) == Match::Yes, one == other);
+        }
+    }
+}

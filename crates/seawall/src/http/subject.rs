@@ -1,0 +1,51 @@
+//! Who calls what, for the policies that treat callers or routes apart without being given a key.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::fast::FixedState;
+use http::{
+    HeaderName,
+    header::{AUTHORIZATION, HOST},
+    request::Parts,
+};
+use seawall_core::protocol::{Cardinality, Subject};
+
+use super::{address::caller, cardinality::GrpcMethod, grpc, key::is_incoming};
+
+/// A segment that has a digit and is at least this long is an id, and not a name such as `v2`.
+const SHORTEST_ID: usize = 6;
+/// The first segment of a health check's path.
+const HEALTH_CHECKS: [&str; 7] =
+    ["health", "healthz", "live", "livez", "ready", "readyz", "grpc.health.v1.Health"];
+static CREDENTIALS: [HeaderName; 3] =
+    [AUTHORIZATION, HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
+
+pub(super) fn of(head: &Parts) -> Subject {
+    let (hashes, path) = (FixedState::default(), head.uri.path());
+    let is_grpc = grpc::is_call_to(&head.method, &head.headers);
+    let host =
+        head.uri.host().map(str::as_bytes).or_else(|| Some(head.headers.get(HOST)?.as_bytes()));
+    let (host, mut hasher) = (hashes.hash_one(host), hashes.build_hasher());
+    (&head.method, host).hash(&mut hasher);
+    // A router's own pattern would not do, for a proxy has one for all paths.
+    path.split('/')
+        .filter(|segment| is_grpc || !is_id(segment))
+        .for_each(|name| name.hash(&mut hasher));
+    Subject {
+        caller: hashes.hash_one(caller(&head.extensions)),
+        credential: hashes.hash_one(CREDENTIALS.iter().find_map(|name| head.headers.get(name))),
+        host,
+        target: hasher.finish(),
+        resource: hashes.hash_one((path, head.uri.query())),
+        may_be_quiet: is_grpc
+            && GrpcMethod::of(path).cardinality() != Cardinality::Unary
+            && grpc::timeout(&head.headers).is_none(),
+        is_incoming: is_incoming(&head.extensions),
+        is_health_check: path.split('/').nth(1).is_some_and(|first| HEALTH_CHECKS.contains(&first)),
+    }
+}
+
+fn is_id(segment: &str) -> bool {
+    let digits = segment.bytes().filter(u8::is_ascii_digit).count();
+    digits > 0 && (digits == segment.len() || segment.len() >= SHORTEST_ID)
+}

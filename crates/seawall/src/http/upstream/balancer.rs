@@ -1,0 +1,83 @@
+//! What a balancer can do when its endpoints are URLs.
+
+use std::{io, time::Duration};
+
+use http::Version;
+use seawall_core::{ConfigError, check::BadSetting};
+use tokio::net::lookup_host;
+
+use super::{Base, HealthCheck, Upstream};
+use crate::{
+    balance::{Balancer, BalancerBuilder},
+    key::Extractor,
+};
+
+/// Adds [`over_urls`](Self::over_urls) to a balancer's builder.
+pub trait UpstreamBuilderExt<K> {
+    /// Checks the settings, and makes a balancer over the HTTP or gRPC servers at these `http://`
+    /// base URLs. Each endpoint is named by its URL.
+    fn over_urls(
+        self,
+        urls: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Balancer<Upstream, K>, ConfigError>;
+}
+
+impl<K: Extractor> UpstreamBuilderExt<K> for BalancerBuilder<K> {
+    fn over_urls(
+        self,
+        urls: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Balancer<Upstream, K>, ConfigError> {
+        let balancer = self.build()?;
+        for url in urls {
+            let upstream =
+                Upstream::new(url.as_ref()).map_err(|bad| balancer.fault(bad.of("over_urls")))?;
+            balancer.insert(url.as_ref().trim(), upstream);
+        }
+        Ok(balancer)
+    }
+}
+
+/// Adds DNS and health checks to a balancer over [`Upstream`]s.
+pub trait UpstreamBalancerExt {
+    /// Makes an endpoint of each address of a base URL's host, and resolves it again at this
+    /// interval. While that fails, the endpoints stay as they are.
+    fn follow_dns(
+        &self,
+        base_url: &str,
+        every: Duration,
+    ) -> impl Future<Output = Result<(), ConfigError>> + Send;
+
+    /// Checks every endpoint's health, as [`check_health`](Balancer::check_health) says.
+    fn check(&self, check: HealthCheck) -> Result<(), ConfigError>;
+
+    /// Short for [`check`](Self::check) with [`HealthCheck::path`].
+    fn check_path(&self, path: &str, version: Version, every: Duration) -> Result<(), ConfigError>;
+}
+
+impl<K: Send + Sync> UpstreamBalancerExt for Balancer<Upstream, K> {
+    async fn follow_dns(&self, base_url: &str, every: Duration) -> Result<(), ConfigError> {
+        let base = Base::cleartext(base_url).map_err(|bad| self.fault(bad.of("follow_dns")))?;
+        let resolve = async |base: Base| {
+            let addresses = lookup_host(base.address()).await?.map(|address| address.to_string());
+            io::Result::Ok(
+                addresses
+                    .map(|address| (address.clone(), Upstream::at(address, base.clone())))
+                    .collect(),
+            )
+        };
+        self.follow(every, move || resolve(base.clone())).await
+    }
+
+    fn check(&self, check: HealthCheck) -> Result<(), ConfigError> {
+        check.fault().map_or(Ok(()), |bad| Err(self.fault(bad)))?;
+        self.check_health(check.every, move |upstream| check.clone().passes(upstream))
+    }
+
+    fn check_path(&self, path: &str, version: Version, every: Duration) -> Result<(), ConfigError> {
+        let check = HealthCheck::path(path).version(version).every(every);
+        check
+            .fault()
+            .map_or(Ok(()), |bad| Err(self.fault(BadSetting { setting: "check_path", ..bad })))?;
+        self.check(check)
+    }
+}

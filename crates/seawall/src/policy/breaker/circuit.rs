@@ -1,0 +1,225 @@
+//! One circuit shared between threads. While it is healthy, calls only read it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::Ordering::{Acquire, Relaxed, Release},
+    },
+    time::Duration,
+};
+
+use seawall_core::{
+    Rejection,
+    protocol::Subject,
+    telemetry::{Gauge, Presence},
+};
+use tokio::{sync::broadcast, time::Instant};
+
+use super::{
+    State, Ticket, Transition,
+    engine::{Admitted, StateMachine},
+    settings::Settings,
+    window::Sample,
+};
+use crate::{
+    key::{Claim, KeyId},
+    util::{
+        metrics::CIRCUITS,
+        sync::{AtomicU64, Mutex},
+        time::{Epoch, nanos},
+    },
+};
+
+/// How long a key's circuit is kept after its last call.
+const KEPT_FOR: Duration = Duration::from_secs(600);
+
+/// How many times as long as the slowest success a call must wait to count as hung before `slow_call`.
+const HUNG_FACTOR: u32 = 10;
+
+const PASSING: u64 = 0b01;
+const SPOTLESS: u64 = 0b10;
+const SELECTIVE: u64 = 0b100;
+const FLAG_BITS: u32 = 3;
+
+#[derive(Debug)]
+pub(super) struct Circuit {
+    /// From how many nanoseconds a call counts as slow, or zero if none does.
+    slow_from: AtomicU64,
+    presence: Mutex<Presence>,
+    engine: Mutex<StateMachine>,
+    /// The engine's generation and the flags above, written whenever its lock is let go.
+    summary: AtomicU64,
+    epoch: Epoch,
+    /// When the latest call started, to within `grain`, so that it is seldom written.
+    latest_start: AtomicU64,
+    /// One more than `latest_start` as it stood at the latest success, which so needs no clock.
+    latest_success: AtomicU64,
+    /// The longest that a sampled success has taken, fading with each later sample.
+    slowest_success: AtomicU64,
+    grain: u64,
+    key: Option<KeyId>,
+    events: broadcast::Sender<Transition>,
+}
+
+impl Circuit {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        key: Option<KeyId>,
+        events: broadcast::Sender<Transition>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            engine: Mutex::new(StateMachine::new(settings.clone())),
+            summary: AtomicU64::new(PASSING),
+            epoch: Epoch::now(),
+            latest_start: AtomicU64::new(0),
+            latest_success: AtomicU64::new(0),
+            slowest_success: AtomicU64::new(0),
+            grain: nanos((settings.slow_call / 16).min(Duration::from_secs(1))),
+            slow_from: AtomicU64::new(settings.slow_from().map_or(0, nanos)),
+            presence: Mutex::new(presence(&settings, State::Closed)),
+            key,
+            events,
+        })
+    }
+
+    pub(super) fn admit(this: &Arc<Self>, subject: Option<Subject>) -> Result<Ticket, Rejection> {
+        let entry = match this.passing_generation() {
+            Some(generation) => Admitted::Ordinary { generation },
+            None => this.update(|engine| engine.admit(subject, Instant::now()))?,
+        };
+        Ok(Ticket::new(this.clone(), entry, subject))
+    }
+
+    /// `None` unless every call passes.
+    #[inline]
+    pub(super) fn passing_generation(&self) -> Option<u64> {
+        let summary = self.summary.load(Acquire);
+        (summary & PASSING != 0).then_some(summary >> FLAG_BITS)
+    }
+
+    pub(super) fn is_selective(&self) -> bool {
+        self.summary.load(Acquire) & SELECTIVE != 0
+    }
+
+    /// Whether it refuses some calls, and could stop at any call's success.
+    pub(super) fn awaits_any_success(&self) -> bool {
+        self.summary.load(Acquire) & (SELECTIVE | PASSING) == SELECTIVE
+    }
+
+    #[inline]
+    pub(super) fn would_admit(&self) -> bool {
+        self.passing_generation().is_some()
+            || self.update(|engine| engine.would_admit(Instant::now()))
+    }
+
+    #[inline]
+    pub(super) fn record(&self, entry: Admitted, subject: Option<Subject>, sample: Option<Sample>) {
+        let changes_nothing = match (entry, sample) {
+            (Admitted::Probe { .. }, _) => false,
+            (_, None) => true,
+            (_, Some(Sample { failed, slow })) => {
+                !failed && !slow && self.summary.load(Acquire) & SPOTLESS != 0
+            }
+        };
+        if !changes_nothing {
+            self.update(|engine| engine.record(entry, subject, sample, Instant::now()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn slow_from(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.slow_from.load(Relaxed))).filter(|time| !time.is_zero())
+    }
+
+    pub(super) fn take_settings(&self, settings: &Arc<Settings>) {
+        self.slow_from.store(settings.slow_from().map_or(0, nanos), Relaxed);
+        self.update(|engine| engine.take_settings(settings.clone()));
+    }
+
+    pub(super) fn state(&self) -> State {
+        self.update(|engine| {
+            engine.advance(Instant::now());
+            engine.state()
+        })
+    }
+
+    /// Changes the engine and tells watchers, under the lock so that they hear in order.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut StateMachine) -> T) -> T {
+        let mut engine = self.engine.lock();
+        let (before, open_targets) = (engine.state(), engine.adaptive.open_targets());
+        let result = change(&mut engine);
+        if engine.state() != before {
+            *self.presence.lock() = presence(&engine.settings, engine.state());
+        }
+        let passing = if engine.passes_all() { PASSING } else { 0 };
+        let spotless = if engine.is_spotless() { SPOTLESS } else { 0 };
+        let selective = if engine.is_selective() { SELECTIVE } else { 0 };
+        self.summary
+            .store(engine.generation() << FLAG_BITS | passing | spotless | selective, Release);
+
+        if engine.adaptive.open_targets() > open_targets {
+            tracing::warn!(layer = &*engine.settings.name, key = ?self.key, "one route or method is shut out");
+        }
+        for (from, to) in engine.take_transitions() {
+            let (layer, key) = (&*engine.settings.name, self.key);
+            match to {
+                State::Open => tracing::warn!(layer, ?key, ?from, "circuit opened"),
+                _ => tracing::info!(layer, ?key, ?from, ?to, "circuit changed state"),
+            }
+            // An error only means that nobody is watching.
+            let _ = self.events.send(Transition { key, from, to });
+        }
+        result
+    }
+
+    /// True for the first call of each grain of time.
+    #[inline]
+    pub(super) fn note_start(&self, now: Instant) -> bool {
+        let (now, latest) = (self.epoch.nanos_at(now), self.latest_start.load(Relaxed));
+        let is_first = now > latest + self.grain || latest == 0;
+        if is_first {
+            self.latest_start.store(now.max(1), Relaxed);
+        }
+        is_first
+    }
+
+    #[inline]
+    pub(super) fn note_success(&self, took: Option<Duration>) {
+        let mark = self.latest_start.load(Relaxed) + 1;
+        if self.latest_success.load(Relaxed) != mark {
+            self.latest_success.store(mark, Relaxed);
+        }
+        if let Some(took) = took {
+            let slowest = self.slowest_success.load(Relaxed);
+            self.slowest_success.store(nanos(took).max(slowest - slowest / 16), Relaxed);
+        }
+    }
+
+    /// Whether a call has waited longer than it is known to take, with no success since its start.
+    pub(super) fn looks_hung(&self, start: Instant, waited: Duration) -> bool {
+        let just_before = self.epoch.nanos_at(start).saturating_sub(self.grain);
+        let slowest = Duration::from_nanos(self.slowest_success.load(Relaxed));
+        if waited <= slowest || self.latest_success.load(Relaxed) > just_before {
+            return false;
+        }
+        let settings = &self.engine.lock().settings;
+        // A circuit that one success closes again can afford to be surer of what it has measured.
+        waited >= settings.slow_call
+            || (settings.is_paced() && !slowest.is_zero() && waited >= slowest * HUNG_FACTOR)
+    }
+
+    /// `usual` is the state that a new circuit would be given.
+    pub(super) fn claim(this: &Arc<Self>, usual: State, now: Instant) -> Claim {
+        let idle = this.epoch.nanos_at(now).saturating_sub(this.latest_start.load(Relaxed));
+        match this.state() {
+            _ if Arc::strong_count(this) > 1 => Claim::Firm,
+            state if state != usual && state != State::HalfOpen => Claim::Firm,
+            _ if idle >= nanos(KEPT_FOR) => Claim::Lapsed,
+            _ => Claim::Weak { rank: u64::MAX - idle },
+        }
+    }
+}
+
+fn presence(settings: &Settings, state: State) -> Presence {
+    Gauge::new(CIRCUITS, settings.layer(), &[("state", state.as_str())]).enter()
+}

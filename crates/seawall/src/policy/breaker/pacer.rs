@@ -1,0 +1,54 @@
+//! Which calls an open circuit lets through as probes, where no times are set.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::util::time::after;
+
+/// The first gap is short, so that opening in error costs few calls. It doubles with each probe.
+const FIRST_GAP: u32 = 3;
+const MAX_GAP: u32 = 24;
+/// Where calls are few, one is let through after this long, for as long as the budget lasts.
+const PAUSE: Duration = Duration::from_secs(4);
+const PAUSE_OVER_BUDGET: Duration = Duration::from_secs(30);
+/// The budget is in refused calls, of which each probe costs this many. So in a long outage the
+/// service is spared more than nine calls in ten.
+const PROBE_COST: u32 = 16;
+const FULL_BUDGET: u32 = 15 * PROBE_COST;
+
+/// It does not wait for a probe to end, for one that hangs would hide a recovery.
+#[derive(Debug)]
+pub(super) struct Pacer {
+    /// How many calls are refused between probes.
+    gap: u32,
+    refused: u32,
+    last_probe: Instant,
+    budget: u32,
+}
+
+impl Pacer {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { gap: FIRST_GAP, refused: 0, last_probe: now, budget: FULL_BUDGET }
+    }
+
+    /// An error is the most time until the next probe.
+    pub(super) fn admit(&mut self, now: Instant) -> Result<(), Duration> {
+        let due = after(
+            self.last_probe,
+            if self.budget < PROBE_COST { PAUSE_OVER_BUDGET } else { PAUSE },
+        );
+        if self.refused < self.gap && now < due {
+            (self.refused, self.budget) = (self.refused + 1, (self.budget + 1).min(FULL_BUDGET));
+            return Err(due - now);
+        }
+        let (gap, budget) = ((self.gap * 2).min(MAX_GAP), self.budget.saturating_sub(PROBE_COST));
+        *self = Self { gap, refused: 0, last_probe: now, budget };
+        Ok(())
+    }
+
+    /// A probe that could not connect has cost the service nothing.
+    pub(super) fn refund(&mut self) {
+        self.budget = (self.budget + PROBE_COST).min(FULL_BUDGET);
+    }
+}

@@ -1,0 +1,172 @@
+//! The limit of a bulkhead that has no numbers: none, until the service is seen to be overloaded.
+//!
+//! It then starts at throughput times the unloaded latency, which by Little's law is what the service
+//! can work on, as BBR finds a congestion window. If calls are still slow at that limit, there was no
+//! queue and the limit is lifted. Otherwise the gradient controller takes over.
+
+use std::time::Duration;
+
+use seawall_core::Outcome;
+use tokio::time::Instant;
+
+use super::{
+    adaptive::{Controller, Range},
+    detector::{Detector, Overload, SLOW},
+};
+
+const RANGE: Range = Range { min: 1, max: 1 << 20 };
+/// A call that takes this many times the baseline is of another kind, such as an upload or a long
+/// poll. It then gives its permit up, and is no sample.
+const LEASE_FACTOR: f64 = 10.0;
+const LEAST_LEASE: Duration = Duration::from_millis(50);
+/// The limit is lifted if two thirds of so many successes are slow.
+const TRIAL_CALLS: u32 = 6;
+/// It is also lifted once it has held nothing back for so many windows.
+const IDLE_WINDOWS: u32 = 40;
+
+#[derive(Debug)]
+pub(super) struct Automatic {
+    detector: Detector,
+    /// The calls in flight that were admitted while there was no limit. They do not count against one.
+    pub(super) unlimited: usize,
+    limited: Option<Limited>,
+}
+
+#[derive(Debug)]
+struct Limited {
+    controller: Controller,
+    /// Until the limit has been seen to help.
+    trial: Option<Trial>,
+    /// The latest successes, and how many of them were too slow, and their time in all.
+    successes: u32,
+    slow: u32,
+    total: Duration,
+    last_ordinary: Instant,
+}
+
+#[derive(Debug)]
+struct Trial {
+    /// The first calls wait behind the queue that was there.
+    to_skip: usize,
+    slow_from: Duration,
+    lease: Duration,
+}
+
+impl Automatic {
+    pub(super) fn new() -> Self {
+        Self { detector: Detector::new(), unlimited: 0, limited: None }
+    }
+
+    pub(super) fn controller(&mut self) -> Option<&mut Controller> {
+        self.limited.as_mut().map(|limited| &mut limited.controller)
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limited.as_ref().map_or(usize::MAX, |limited| limited.controller.limit())
+    }
+
+    /// How long a call keeps its permit.
+    pub(super) fn lease(&self) -> Duration {
+        self.limited.as_ref().map_or(LEAST_LEASE, Limited::lease)
+    }
+
+    /// Whether the service is known to have no room, so that calls may be refused.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.limited
+            .as_ref()
+            .is_some_and(|limited| limited.trial.is_none() && limited.controller.is_saturated())
+    }
+
+    /// False if there is a limit.
+    #[inline]
+    pub(super) fn admit_unlimited(&mut self) -> bool {
+        if self.limited.is_none() {
+            self.unlimited += 1;
+            self.detector.arrived();
+        }
+        self.limited.is_none()
+    }
+
+    #[inline]
+    pub(super) fn unlimited_ended(&mut self, took: Duration, outcome: Outcome, now: Instant) {
+        self.unlimited -= 1;
+        if outcome != Outcome::Success {
+            self.detector.failed(took);
+        } else if self.limited.is_none()
+            && let Some(overload) = self.detector.succeeded(took, self.unlimited, now)
+        {
+            self.limited = Some(Limited::new(overload, self.unlimited, now));
+        }
+    }
+
+    pub(super) fn ended(&mut self, window: u32, took: Duration, outcome: Outcome, now: Instant) {
+        let Some(limited) = &mut self.limited else { return };
+        if outcome == Outcome::Success && !limited.helps_after(took) {
+            self.detector.was_wrong(limited.total / limited.successes);
+            self.limited = None;
+            return;
+        }
+        // While there are ordinary successes, any other call says more about its route or its caller than about a queue.
+        let usual = limited.controller.baseline().div_f64(LEASE_FACTOR)..limited.lease();
+        let is_ordinary = outcome == Outcome::Success && usual.contains(&took);
+        if is_ordinary {
+            limited.last_ordinary = now;
+        }
+        let is_sample = is_ordinary || now - limited.last_ordinary > limited.lease();
+        if is_sample && limited.trial.is_none() {
+            limited.controller.ended(window, took, outcome);
+        }
+        self.limited.take_if(|limited| limited.controller.idle_windows() >= IDLE_WINDOWS);
+    }
+}
+
+impl Limited {
+    fn new(
+        Overload { throughput, baseline, latency }: Overload,
+        backlog: usize,
+        now: Instant,
+    ) -> Self {
+        let controller = Controller::new(RANGE, (throughput * baseline).ceil().max(2.0) as usize)
+            .with_baseline(baseline);
+        let trial = Trial {
+            to_skip: controller.limit(),
+            slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
+            lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
+        };
+        Self {
+            controller,
+            trial: Some(trial),
+            successes: 0,
+            slow: 0,
+            total: Duration::ZERO,
+            last_ordinary: now,
+        }
+    }
+
+    fn lease(&self) -> Duration {
+        let usual = self.controller.baseline().mul_f64(LEASE_FACTOR).max(LEAST_LEASE);
+        self.trial.as_ref().map_or(usual, |trial| trial.lease.max(usual))
+    }
+
+    /// Counts a success. False once most are slow although few are let in.
+    fn helps_after(&mut self, took: Duration) -> bool {
+        let (slow_from, needed) = match &mut self.trial {
+            Some(Trial { to_skip: to_skip @ 1.., .. }) => {
+                *to_skip -= 1;
+                return true;
+            }
+            Some(trial) => (trial.slow_from, TRIAL_CALLS),
+            None => (self.lease(), 6 * TRIAL_CALLS),
+        };
+        (self.successes, self.slow) =
+            (self.successes + 1, self.slow + u32::from(took >= slow_from));
+        self.total += took;
+        if self.slow * 3 >= needed * 2 {
+            return false;
+        }
+        if self.successes >= needed {
+            (self.trial, self.successes, self.slow, self.total) = (None, 0, 0, Duration::ZERO);
+        }
+        true
+    }
+}

@@ -1,0 +1,351 @@
+//! One load, from the call to the origin until its value is stored and its waiters are told.
+
+use std::{hash::Hash, pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+use super::{
+    engine::{Engine, FlightKey, LoadResult, tag_digest},
+    entry::{Entry, Freshness, Lifetime},
+    format::Envelope,
+    generations::Generations,
+    lease::{LeaseGuard, LeaseResult},
+};
+use crate::{
+    key::Digest,
+    policy::share::{
+        CacheMeta, Capture, Ending, Finished, Kind, Leadership, LoadContext, Loader, Match,
+        Obstacle, Purpose, VariantKey,
+    },
+    store::{End, Record, StoreError, Target},
+};
+
+/// A hot key stays in the shared tier through this many refreshes that fail.
+const MISSED_REFRESHES: u32 = 10;
+
+pub(super) struct Load<K, V> {
+    engine: Arc<Engine<K, V>>,
+    slot: VariantKey<K>,
+    pub(super) generations: Generations,
+    pub(super) lead: Option<Leadership<FlightKey<K>, LoadResult<V>>>,
+    pub(super) lease_guard: Option<LeaseGuard>,
+    /// For a hot key, the time between its refreshes.
+    pub(super) schedule: Option<Duration>,
+    /// How long it may take, if that is longer than its caller will wait.
+    pub(super) extended_to: Option<Duration>,
+    /// What the slot held for the request when it was sent.
+    basis: Option<Arc<Entry<V>>>,
+}
+
+impl<K, V> Load<K, V>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// A load that nobody waits for, here or elsewhere.
+    pub(super) fn new(engine: &Arc<Engine<K, V>>, slot: &VariantKey<K>) -> Self {
+        let (engine, slot, generations) =
+            (engine.clone(), slot.clone(), engine.generations(&slot.key));
+        Self {
+            engine,
+            slot,
+            generations,
+            lead: None,
+            lease_guard: None,
+            schedule: None,
+            extended_to: None,
+            basis: None,
+        }
+    }
+
+    /// A load at the head of a new flight, unless one is under way.
+    pub(super) fn leading(engine: &Arc<Engine<K, V>>, slot: &VariantKey<K>) -> Option<Self> {
+        let mut load = Self::new(engine, slot);
+        load.lead = Some(engine.flights.try_lead(load.flight())?);
+        Some(load)
+    }
+
+    pub(super) fn flight(&self) -> FlightKey<K> {
+        (self.slot.clone(), self.generations.generation())
+    }
+
+    /// The loader's call to the origin, on the basis of what the slot holds for it.
+    pub(super) fn send<E: Loader<V>>(
+        &mut self,
+        loader: &mut E,
+        purpose: Purpose,
+    ) -> impl Future<Output = Finished<E::Output, V>> + Send + use<K, V, E> {
+        let held = self.engine.local.get(&self.slot);
+        self.basis = held.filter(|entry| loader.matching(&entry.value) == Match::Yes);
+        self.basis.iter().for_each(|entry| entry.reloads.starting());
+        loader.run(&LoadContext {
+            purpose,
+            basis: self.basis.as_ref().map(|entry| &entry.value),
+            reuse: self.engine.settings().reuse(self.schedule),
+            extended_to: self.extended_to,
+            is_hot: self.schedule.is_some(),
+        })
+    }
+
+    /// Loads for a caller, and says how that ended. A body still to come is left to a task.
+    ///
+    /// Once it is `overdue` it goes on, but another may take its place, for it may have hung.
+    pub(super) async fn for_caller<T>(
+        mut self,
+        run: impl Future<Output = Finished<T, V>>,
+        overdue: impl Future<Output = ()>,
+    ) -> (T, Ending) {
+        let mut run = pin!(run);
+        let Finished { output, ending, capture } = tokio::select! {
+            biased;
+            ran = self.while_leased(run.as_mut()) => ran,
+            () = overdue => {
+                (self.lead, self.lease_guard) = (None, None);
+                run.await
+            }
+        };
+        match capture {
+            Capture::Later(_) => drop(tokio::spawn(self.finish(ending, capture))),
+            _ => self.finish(ending, capture).await,
+        }
+        (output, ending)
+    }
+
+    /// Loads for nobody, unless the shared tier has a good enough value or another is loading.
+    pub(super) async fn in_background<T>(
+        mut self,
+        run: impl Future<Output = Finished<T, V>>,
+        good_enough: impl Fn(&Entry<V>) -> bool,
+    ) {
+        let (engine, place) =
+            (self.engine.clone(), self.engine.place(&self.slot, &self.generations));
+        if let Some(tier) = engine.trusted_tier()
+            && let Ok(found) = tier.counted(tier.store.read_with_expired(&place)).await
+        {
+            let entry = engine.adopt(&self.slot, &self.generations, &found);
+            if let Some(entry) = entry.filter(|entry| good_enough(entry)) {
+                return self.complete(LoadResult::Read(entry));
+            }
+            match LeaseGuard::acquire(tier, &place, found.0.version).await {
+                Ok(LeaseResult::Won(lease_guard)) => self.lease_guard = Some(lease_guard),
+                Ok(LeaseResult::Held(_) | LeaseResult::Changed) => return,
+                Err(_) => {}
+            }
+        }
+        let Finished { ending, capture, .. } = self.while_leased(run).await;
+        self.finish(ending, capture).await;
+    }
+
+    pub(super) fn complete(&mut self, completed: LoadResult<V>) {
+        if let Some(lead) = self.lead.take() {
+            lead.complete(|| completed);
+        }
+    }
+
+    async fn while_leased<T>(&self, work: impl Future<Output = T>) -> T {
+        let Some(lease_guard) = &self.lease_guard else { return work.await };
+        tokio::select! {
+            biased;
+            done = work => done,
+            never = lease_guard.keep(self.engine.settings().max_wait) => match never {},
+        }
+    }
+
+    async fn finish(mut self, ending: Ending, mut capture: Capture<V>) {
+        let failure = loop {
+            capture = match capture {
+                Capture::Later(later) => self.while_leased(later).await,
+                Capture::Value(value, meta) => {
+                    self.note(ending);
+                    return drop(self.store(value, meta).await);
+                }
+                Capture::Unshareable(marker, obstacle) => self.without_value(marker, obstacle),
+                Capture::FailedWith(value) => break LoadResult::FailedWith(Arc::new(value)),
+                Capture::Failed(failure) => break LoadResult::Failed(failure),
+                Capture::Nothing => return self.note(ending),
+            };
+        };
+        // If the origin has answered, it was the body that failed.
+        self.note(if ending == Ending::Answered { Ending::FAILED } else { ending });
+        self.complete(failure);
+        if let Some(lease_guard) = self.lease_guard.take() {
+            let _ = lease_guard.release(End::Empty).await;
+        }
+    }
+
+    /// How a reload ended decides when the next may start.
+    fn note(&self, ending: Ending) {
+        let Some(basis) = &self.basis else { return };
+        match ending {
+            Ending::Answered => basis.reloads.answered(),
+            Ending::Failed { retry_after } => basis.reloads.failed(retry_after),
+            Ending::Refused => {}
+        }
+    }
+
+    /// A marker that a response cannot be shared takes the slot, unless a stale value has more use.
+    fn without_value(&self, marker: V, obstacle: Obstacle) -> Capture<V> {
+        let local = &self.engine.local;
+        let stale = local.get(&self.slot).filter(|entry| {
+            entry.kind == Kind::Found && entry.freshness(Instant::now()) != Freshness::Expired
+        });
+        match (stale.or_else(|| local.pinned(&self.slot)), obstacle) {
+            (Some(stale), Obstacle::Stalled) => {
+                stale.reloads.stalled();
+                Capture::FailedWith(marker)
+            }
+            (Some(stale), Obstacle::Passing) => {
+                stale.reloads.gave_unshareable();
+                Capture::Value(marker, None)
+            }
+            _ => Capture::Value(
+                marker,
+                Some(CacheMeta { kind: Kind::Unshareable, ..CacheMeta::default() }),
+            ),
+        }
+    }
+
+    /// An error means that the shared tier missed the value. The local tier has it all the same.
+    async fn store(mut self, value: V, meta: Option<CacheMeta>) -> Result<(), StoreError> {
+        let engine = self.engine.clone();
+        let meta = meta.map(|meta| self.described(&value, meta));
+        let lifetime = meta.as_ref().and_then(|meta| engine.settings().lifetime(meta));
+        let kind = meta.as_ref().map_or(Kind::Found, |meta| meta.kind);
+        let tags = meta.as_ref().map_or_else(Vec::new, |meta| self.tags(meta));
+
+        let (mut accepted, mut lease_lapsed) = (Ok(true), false);
+        if let Some(lease_guard) = self.lease_guard.take() {
+            let record = lifetime
+                .zip(meta.as_ref())
+                .and_then(|(lifetime, meta)| self.record(&value, meta, lifetime, &tags));
+            let otherwise = if meta.is_some() { End::Delete } else { End::Empty };
+            lease_lapsed =
+                lease_guard.has_lapsed() || self.generations.deaf_since(Instant::now()).is_some();
+            accepted = lease_guard.release(record.map_or(otherwise, End::Write)).await;
+        }
+        // A lease that ran out, or that Redis lost, is no sign of an invalidation.
+        let fenced = accepted == Ok(false) && !lease_lapsed;
+
+        let generations = engine.registry.tag(&self.generations, &tags);
+        let ages = (lifetime.unwrap_or_default(), Duration::ZERO);
+        let entry = Arc::new(Entry::new(value, kind, generations, ages, &engine.settings()));
+        match lifetime {
+            _ if fenced => {}
+            Some(_) => engine.keep(&self.slot, &entry),
+            // The origin has answered for the resource, so an older value is not its last good one.
+            None if meta.is_some() && entry.generations.are_valid() => {
+                engine.local.remove(&self.slot)
+            }
+            None => {}
+        }
+        self.complete(match lifetime {
+            // To the waiters it is no more than it will be to later callers.
+            Some(lifetime) if lifetime.is_single_use() => LoadResult::Read(entry),
+            _ => LoadResult::Loaded { entry, fenced },
+        });
+        accepted.map(drop)
+    }
+
+    fn described(&self, value: &V, mut meta: CacheMeta) -> CacheMeta {
+        let (traits, key) = (&self.engine.traits, &self.slot.key);
+        if (traits.is_not_found)(value) {
+            meta.kind = Kind::NotFound;
+        } else if let Some(ttl) = &traits.ttl {
+            meta.ttl = ttl(key, value);
+        }
+        if meta.kind == Kind::Found && self.engine.settings().default_ttl.is_none() {
+            meta.ttl = meta.ttl.or(self.schedule);
+        }
+        meta.tags.extend(traits.tags.iter().flat_map(|tags| tags(key, value)));
+        meta
+    }
+
+    fn tags(&self, meta: &CacheMeta) -> Vec<Digest> {
+        let mut tags: Vec<_> = meta.tags.iter().map(|tag| tag_digest(tag)).collect();
+        if meta.renews_basis {
+            tags.extend(self.basis.iter().flat_map(|entry| entry.generations.tags()));
+            tags.sort_unstable_by_key(|tag| tag.0);
+            tags.dedup();
+        }
+        tags
+    }
+
+    fn record(
+        &self,
+        value: &V,
+        meta: &CacheMeta,
+        lifetime: Lifetime,
+        tags: &[Digest],
+    ) -> Option<Record> {
+        self.engine.trusted_tier()?;
+        let value = self.engine.shared.as_ref()?.1.encode(value)?;
+        let envelope = Envelope { kind: meta.kind, lifetime, tags: tags.into(), value: &value };
+        let bytes = envelope.seal(&self.engine.place(&self.slot, &self.generations));
+        let while_hot = self.schedule.unwrap_or_default().saturating_mul(MISSED_REFRESHES);
+        let keep_for = lifetime.left().saturating_add(meta.keep_as_basis).max(while_hot);
+        Some(Record { bytes, tags: envelope.tags, keep_for })
+    }
+}
+
+impl<K, V> Engine<K, V>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// Sends a caller's request to the origin in the background, if nothing stands in the way.
+    pub(super) fn refresh(self: &Arc<Self>, slot: &VariantKey<K>, loader: &mut impl Loader<V>) {
+        if let Some(mut load) = Load::leading(self, slot) {
+            let is_fresh = |entry: &Entry<V>| entry.freshness(Instant::now()) == Freshness::Fresh;
+            let run = load.send(loader, Purpose::Refresh);
+            self.detach(
+                &self.refreshes,
+                self.settings().refresh_timeout,
+                load.in_background(run, is_fresh),
+            );
+        }
+    }
+
+    /// Lets a load go on without its caller, within the bounds on number and time.
+    pub(super) fn detach(
+        &self,
+        permits: &Arc<Semaphore>,
+        time: Duration,
+        load: impl Future + Send + 'static,
+    ) {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
+            return tracing::debug!(layer = &*self.name, "no refresh: `max_refreshes` are running");
+        };
+        let load = timeout(time, load);
+        self.owner.spawn(async move {
+            let _ = load.await;
+            drop(permit);
+        });
+    }
+
+    /// Replaces every variant of the slot's resource, on every instance, with one value.
+    pub(super) async fn set(
+        self: &Arc<Self>,
+        slot: VariantKey<K>,
+        value: V,
+        meta: Option<CacheMeta>,
+    ) -> Result<(), StoreError> {
+        self.registry.invalidate(Target::Resource(self.resource(&slot.key)));
+        let seized = match &self.shared {
+            Some((tier, _)) => {
+                let place = self.place(&slot, &self.generations(&slot.key));
+                LeaseGuard::seize(tier, &place, &self.registry).await.map(Some)
+            }
+            None => Ok(None),
+        };
+        let mut load = Load::new(self, &slot);
+        let seized = seized.map(|acquire| {
+            if let Some(LeaseResult::Won(lease_guard)) = acquire {
+                load.lease_guard = Some(lease_guard);
+            }
+        });
+        seized.and(load.store(value, meta).await)
+    }
+}

@@ -1,0 +1,142 @@
+//! The in-process tier, bounded in bytes.
+
+use std::{collections::HashMap, hash::Hash, sync::Arc};
+
+use parking_lot::RwLock;
+use quick_cache::{
+    DefaultHashBuilder, OptionsBuilder, Weighter,
+    sync::{Cache, DefaultLifecycle},
+};
+
+use super::{entry::Entry, generations::Generations, settings::Settings};
+use crate::policy::share::{Kind, VariantKey};
+
+/// An entry must fit in one shard, so shards are kept large.
+const MIN_SHARD_SIZE: u64 = 16 << 20;
+const MAX_SHARDS: u64 = 64;
+/// Sizes the memory of evicted keys, by which the policy tells a scan from real use.
+const TYPICAL_ENTRY: u64 = 1024;
+/// The store's links and index for one entry, and the allocator's headers.
+const BOOKKEEPING: usize = 96;
+
+type Segment<K, V> = Cache<VariantKey<K>, (Arc<Entry<V>>, u64), Recorded>;
+
+#[derive(Clone)]
+struct Recorded;
+
+impl<K, T> Weighter<K, (T, u64)> for Recorded {
+    fn weight(&self, _key: &K, (_, weight): &(T, u64)) -> u64 {
+        *weight
+    }
+}
+
+pub(super) struct Local<K, V> {
+    found: Segment<K, V>,
+    /// Everything that junk keys can put in a cache, so that they evict only each other.
+    negative: Segment<K, V>,
+    /// The hot keys, which are neither evicted nor counted.
+    pinned: RwLock<HashMap<VariantKey<K>, Pin<V>>>,
+}
+
+struct Pin<V> {
+    holders: usize,
+    entry: Option<Arc<Entry<V>>>,
+}
+
+impl<K: Hash + Eq + Clone, V> Local<K, V> {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let negative = (settings.max_size.0 as f64 * settings.negative_share) as u64;
+        let found = settings.max_size.0.saturating_sub(negative);
+        Self { found: tier(found), negative: tier(negative), pinned: RwLock::default() }
+    }
+
+    /// The slot's entry, however old, unless it has been invalidated.
+    #[inline]
+    pub(super) fn get(&self, slot: &VariantKey<K>) -> Option<Arc<Entry<V>>> {
+        let from = |tier: &Segment<K, V>| {
+            tier.get(slot).map(|(entry, _)| entry).filter(|entry| entry.generations.are_valid())
+        };
+        from(&self.found).or_else(|| from(&self.negative)).or_else(|| self.pinned(slot))
+    }
+
+    /// Returns whether the entry is small enough to be kept. `heap` is what key and value own.
+    pub(super) fn insert(&self, slot: &VariantKey<K>, entry: &Arc<Entry<V>>, heap: usize) -> bool {
+        if entry.generations.are_valid() {
+            let (tier, other) = match entry.kind {
+                Kind::Found => (&self.found, &self.negative),
+                Kind::NotFound | Kind::Unshareable => (&self.negative, &self.found),
+            };
+            let fixed = size_of::<VariantKey<K>>() + size_of::<Entry<V>>() + BOOKKEEPING;
+            let weight = heap
+                .saturating_add(fixed + entry.generations.count() * Generations::GENERATION_SIZE)
+                as u64;
+            tier.insert(slot.clone(), (entry.clone(), weight));
+            other.remove(slot);
+            self.repin(slot, Some(entry));
+            let secondary = slot.variant.filter(|_| slot.is_secondary);
+            if let Some(oldest) = secondary.and_then(|new| entry.generations.admit_variant(new)) {
+                self.remove(&VariantKey { variant: Some(oldest), ..slot.clone() });
+            }
+            return weight <= tier.shard_capacity();
+        }
+        true
+    }
+
+    pub(super) fn remove(&self, slot: &VariantKey<K>) {
+        self.found.remove(slot);
+        self.negative.remove(slot);
+        self.repin(slot, None);
+    }
+
+    pub(super) fn clear(&self) {
+        self.found.clear();
+        self.negative.clear();
+    }
+
+    /// The number of entries, and their weight.
+    pub(super) fn size(&self) -> (usize, u64) {
+        (self.found.len() + self.negative.len(), self.found.weight() + self.negative.weight())
+    }
+
+    pub(super) fn pinned(&self, slot: &VariantKey<K>) -> Option<Arc<Entry<V>>> {
+        let entry = self.pinned.read().get(slot)?.entry.clone();
+        entry.filter(|entry| entry.generations.are_valid() && !entry.is_only_a_basis())
+    }
+
+    pub(super) fn pin(&self, slot: &VariantKey<K>) {
+        let entry = self.get(slot);
+        self.pinned.write().entry(slot.clone()).or_insert(Pin { holders: 0, entry }).holders += 1;
+    }
+
+    fn repin(&self, slot: &VariantKey<K>, entry: Option<&Arc<Entry<V>>>) {
+        if self.pinned.read().contains_key(slot)
+            && let Some(pin) = self.pinned.write().get_mut(slot)
+        {
+            pin.entry = entry.cloned();
+        }
+    }
+
+    pub(super) fn unpin(&self, slot: &VariantKey<K>) {
+        let mut pinned = self.pinned.write();
+        match pinned.get_mut(slot) {
+            Some(pin) if pin.holders > 1 => pin.holders -= 1,
+            _ => drop(pinned.remove(slot)),
+        }
+    }
+}
+
+fn tier<K: Hash + Eq, V>(size: u64) -> Segment<K, V> {
+    let shards = 1 << (size / MIN_SHARD_SIZE).clamp(1, MAX_SHARDS).ilog2();
+    let options = OptionsBuilder::new()
+        .shards(shards)
+        .weight_capacity(size)
+        .estimated_items_capacity((size / TYPICAL_ENTRY).clamp(1, 1 << 24) as usize)
+        .build()
+        .expect("every required option is set");
+    Cache::with_options(
+        options,
+        Recorded,
+        DefaultHashBuilder::default(),
+        DefaultLifecycle::default(),
+    )
+}

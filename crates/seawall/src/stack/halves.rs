@@ -1,0 +1,149 @@
+//! The order of a stack's layers: those round a whole call, and inside them those round each attempt.
+
+use seawall_core::{
+    admission::AdmissionService,
+    opaque_debug,
+    policy::Policy,
+    protocol::{Plain, ProtocolKind},
+};
+use tower_layer::Layer;
+
+use super::{Guards, Stack, Under, custom::CustomList, guards::Optional};
+use crate::{
+    http::{HttpLayer, Parts},
+    key::PerRequest,
+    policy::{
+        breaker::Breaker, bulkhead::Bulkhead, filter::KeyFilterLayer, limit::RateLimit,
+        throttle::Throttle, timeout::Timeout,
+    },
+};
+
+type Admit<A, S, P> = AdmissionService<S, Optional<A>, P>;
+type Limited<T, S, P> = Admit<RateLimit<PerRequest<T>>, AdmissionService<S, CustomList<T>, P>, P>;
+type Timed<T, S, P> = Admit<Bulkhead<PerRequest<T>>, Under<Timeout<PerRequest<T>>, S, P>, P>;
+type Filtered<T, C, R, S, P> = Admit<KeyFilterLayer<T>, Under<C, Under<R, S, P>, P>, P>;
+pub(super) type RoundAttempt<T, S, P> =
+    Admit<Breaker<PerRequest<T>>, Admit<Throttle, Limited<T, Timed<T, S, P>, P>, P>, P>;
+pub(super) type RoundCall<T, C, F, R, S, P> =
+    Under<Timeout, Limited<T, Under<F, Filtered<T, C, R, S, P>, P>, P>, P>;
+
+impl<T> Guards<T> {
+    pub(super) fn round_attempt<S, P: ProtocolKind>(
+        &self,
+        inner: S,
+        protocol: &P,
+    ) -> RoundAttempt<T, S, P> {
+        let id = protocol.service();
+        let mut timeout = self.timeout.clone();
+        timeout.sends_hints = self.sends_context;
+        let service = timeout.apply(inner, protocol.clone());
+        let service = AdmissionService::new(
+            service,
+            self.bulkhead.map_fixed(|it| it.for_service(id)),
+            protocol.clone(),
+        );
+        let service = AdmissionService::new(service, self.for_attempts.clone(), protocol.clone());
+        let service = AdmissionService::new(
+            service,
+            self.origin_limit.map_fixed(|it| it.for_service(id)),
+            protocol.clone(),
+        );
+        let service = AdmissionService::new(service, self.throttle.clone(), protocol.clone());
+        AdmissionService::new(
+            service,
+            self.breaker.map_fixed(|it| it.for_service(id)),
+            protocol.clone(),
+        )
+    }
+}
+
+impl<T, C: Policy, F: Policy, R: Policy> Stack<T, C, F, R> {
+    /// This stack with any tower layer round each attempt: inside the retry and the hedge, and
+    /// outside the breaker and the timeout. For HTTP, call it on `.http()`.
+    ///
+    /// The layer must keep the service's request and error types.
+    pub fn around_attempts<L>(&self, layer: L) -> (CallLayers<T, C, F, R>, L, AttemptLayers<T>) {
+        (CallLayers(self.clone()), layer, AttemptLayers(self.guards.clone()))
+    }
+
+    pub(super) fn round_call<S, P: ProtocolKind>(
+        &self,
+        inner: S,
+        protocol: &P,
+    ) -> RoundCall<T, C, F, R, S, P> {
+        let (guards, id) = (&self.guards, protocol.service());
+        let service = self.repeat.apply(inner, protocol.clone());
+        let service = self.cache.apply(service, protocol.clone());
+        let service = AdmissionService::new(service, guards.key_filter.clone(), protocol.clone())
+            .skipping_writes();
+        let service = self.fallback.apply(service, protocol.clone());
+        let service = AdmissionService::new(service, guards.for_calls.clone(), protocol.clone());
+        let service = AdmissionService::new(
+            service,
+            guards.client_limit.map_fixed(|it| it.for_service(id)),
+            protocol.clone(),
+        );
+        guards.timeout.for_calls().apply(service, protocol.clone())
+    }
+}
+
+type HttpHalves<C, F, R, L> =
+    (HttpLayer<CallLayers<Parts, C, F, R>>, L, HttpLayer<AttemptLayers<Parts>>);
+
+impl<C: Policy, F: Policy, R: Policy> HttpLayer<Stack<Parts, C, F, R>> {
+    /// As [`Stack::around_attempts`].
+    pub fn around_attempts<L>(&self, layer: L) -> HttpHalves<C, F, R, L> {
+        (
+            self.map(|stack| CallLayers(stack.clone())),
+            layer,
+            self.map(|stack| AttemptLayers(stack.guards.clone())),
+        )
+    }
+}
+
+/// The layers of a stack down to its retry and hedge.
+pub struct CallLayers<T, C, F, R>(Stack<T, C, F, R>);
+
+/// The layers of a stack from its breaker inwards.
+pub struct AttemptLayers<T>(Guards<T>);
+
+opaque_debug!(CallLayers<T, C, F, R>);
+opaque_debug!(AttemptLayers<T>);
+
+impl<T, C: Clone, F: Clone, R: Clone> Clone for CallLayers<T, C, F, R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Clone for AttemptLayers<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T, C: Policy, F: Policy, R: Policy> Policy for CallLayers<T, C, F, R> {
+    type Service<S, P> = RoundCall<T, C, F, R, S, P>;
+
+    fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        self.0.round_call(inner, &protocol)
+    }
+}
+
+impl<T> Policy for AttemptLayers<T> {
+    type Service<S, P> = RoundAttempt<T, S, P>;
+
+    fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
+        self.0.round_attempt(inner, &protocol)
+    }
+}
+
+impl<S, T, C: Policy, F: Policy, R: Policy> Layer<S> for CallLayers<T, C, F, R> {
+    type Service = Under<Self, S, Plain>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        self.apply(inner, Plain::default())
+    }
+}
+
+crate::util::plain_layer!(AttemptLayers<T>);

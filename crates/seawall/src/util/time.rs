@@ -1,0 +1,54 @@
+//! Time arithmetic that saturates.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Longer than any process lives, yet safe to add to an instant on every platform.
+pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// `start + wait`, where a wait beyond [`FOREVER`] counts as that.
+#[inline]
+pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
+    start + wait.min(FOREVER)
+}
+
+/// `time`, less up to this share of it at random.
+pub(crate) fn jittered(time: Duration, share: f64) -> Duration {
+    let time = time.min(FOREVER);
+    time - time.mul_f64(share * fastrand::f64()).min(time)
+}
+
+/// `time`, doubled so many times.
+pub(crate) fn doubled(time: Duration, times: u32) -> Duration {
+    time.saturating_mul(2u32.saturating_pow(times))
+}
+
+/// A duration in nanoseconds, at most [`FOREVER`].
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    if duration.as_secs() < FOREVER.as_secs() { duration } else { FOREVER }.as_nanos() as u64
+}
+
+/// Turns instants into nanoseconds since a layer was built, which fit in an atomic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Epoch(Instant);
+
+impl Epoch {
+    pub(crate) fn now() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(crate) fn at(start: Instant) -> Self {
+        Self(start)
+    }
+
+    #[inline]
+    pub(crate) fn nanos_at(self, instant: Instant) -> u64 {
+        nanos(instant.saturating_duration_since(self.0))
+    }
+
+    pub(crate) fn instant_at(self, nanos: u64) -> Instant {
+        self.0 + Duration::from_nanos(nanos)
+    }
+}

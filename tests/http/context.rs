@@ -1,0 +1,109 @@
+//! The presets, and what crosses from one service to the next.
+
+use std::time::Duration;
+
+use axum::{Router, extract::Request, response::IntoResponse};
+use http::StatusCode;
+use seawall::{
+    CallContext, Deadline, bulkhead::Priority, config::StackConfig, prelude::*, stack::Slot,
+};
+use seawall_testkit::{
+    Calls, call,
+    http::{Answer, Server, client},
+    ms, secs,
+};
+
+use crate::site::{get, site};
+
+async fn serve(app: Router, trusted: &str) -> Server {
+    Server::start(
+        app.layer(Stack::server().build().unwrap().http().trusted_callers([trusted]).unwrap()),
+    )
+    .await
+}
+
+/// A service whose handler calls the next, from a task of its own.
+async fn tier(next: &Server) -> Server {
+    let (client, url) = (Stack::client().build().unwrap().http().layer(client()), next.url("/"));
+    let handler = async move || {
+        let asking =
+            async move { Answer::read(call(&client, get(&url)).await.unwrap()).await.unwrap() };
+        let answer = tokio::spawn(CallContext::current().scope(asking)).await.unwrap();
+        (answer.status, answer.text)
+    };
+    serve(Router::new().fallback(handler), "127.0.0.1").await
+}
+
+fn describe(request: Request) -> String {
+    let left = Deadline::current().map_or(Duration::MAX, Deadline::remaining);
+    format!(
+        "{} {:?} {}",
+        left <= secs(5),
+        CallContext::current().priority(),
+        request.headers().contains_key("seawall-context")
+    )
+}
+
+#[tokio::test]
+async fn the_deadline_and_the_priority_reach_the_third_hop_only_from_trusted_callers() {
+    for (trusted, expected) in
+        [("127.0.0.0/8", "true Some(Low) false"), ("10.0.0.0/8", "false None false")]
+    {
+        let last = serve(Router::new().fallback(async |request| describe(request)), trusted).await;
+        let second = tier(&last).await;
+        let first = tier(&second).await;
+        let client = Stack::client().timeout(secs(5)).build().unwrap().http().layer(client());
+        let asking = async { call(&client, get(&first.url("/"))).await.unwrap() };
+        let response = CallContext::current().with_priority(Priority::Low).scope(asking).await;
+        assert_eq!(Answer::read(response).await.unwrap().text, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_last_hop_stops_when_the_callers_time_is_up() {
+    let server = serve(Router::new().fallback(std::future::pending::<()>), "127.0.0.1").await;
+    assert_eq!(server.get("/").header("seawall-context", "timeout=50, other=1").await.status, 504);
+}
+
+#[tokio::test]
+async fn one_call_becomes_three_over_three_tiers() {
+    let calls = Calls::default();
+    let counted = calls.clone();
+    let fail = async move || (counted.enter(), StatusCode::INTERNAL_SERVER_ERROR).1.into_response();
+    let last = serve(Router::new().fallback(fail), "127.0.0.1").await;
+    let third = tier(&last).await;
+    let second = tier(&third).await;
+    let first = tier(&second).await;
+    assert_eq!((first.get("/").await.status.as_u16(), calls.count()), (500, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_presets_slots_can_be_filled_again_or_emptied_once() {
+    let calls = Calls::default();
+    let stack = Stack::client()
+        .retry(Retry::builder().attempts(2))
+        .timeout(ms(10))
+        .without(Slot::Breaker)
+        .build()
+        .unwrap();
+    assert_eq!(
+        call(&stack.http().layer(site(&calls)), get("/?delay=20")).await.unwrap().status(),
+        504
+    );
+    assert!(calls.count() == 2 && stack.breaker().is_none() && stack.throttle().is_some());
+    let preset = Stack::<()>::client;
+    preset().timeout(ms(1)).timeout(ms(2)).build().unwrap_err();
+    preset().without(Slot::Retry).build().unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_in_a_config_has_a_priority() {
+    let text = "bulkhead.max_concurrent = 2\nroutes = [{ match = '/report', priority = 'low' }]";
+    let stack = toml::from_str::<StackConfig>(text).unwrap().build("").await.unwrap();
+    let app = site(&Calls::default()).layer(stack);
+    let _held = tokio::spawn(call(&app, get("/?delay=100")));
+    seawall_testkit::settle().await;
+    for (path, status) in [("/report", 503), ("/", 200)] {
+        assert_eq!(call(&app, get(path)).await.unwrap().status(), status);
+    }
+}

@@ -1,0 +1,6 @@
+//! The upstream client and tonic channels, against nginx, grpcio and servers that misbehave.
+
+mod grpcio;
+mod nginx;
+mod program;
+mod sockets;
