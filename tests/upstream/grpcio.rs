@@ -22,9 +22,10 @@ use crate::program::Program;
 
 async fn grpcio(health: &str) -> Program {
     // A package manager's grpcio is for the system's Python, which may not be the first on the path.
+    // Any Python can `import grpc` here, since the tests have a folder of that name.
     let has_grpcio = |python: &&str| {
         Command::new(python)
-            .args(["-c", "import grpc"])
+            .args(["-c", "from grpc import server"])
             .output()
             .is_ok_and(|ran| ran.status.success())
     };
