@@ -3,6 +3,7 @@ use seawall::{
     breaker::State,
     http::{GuardedChannel, HttpLayer},
     key::ClientAddress,
+    limit::Ending,
     prelude::*,
 };
 use seawall_testkit::{
@@ -225,4 +226,24 @@ async fn a_guarded_channel_has_one_type_whatever_its_layers_and_each_method_can_
         futures_util::future::try_join_all(codes).await.unwrap(),
         [Code::Ok, Code::ResourceExhausted]
     );
+}
+
+#[tokio::test]
+async fn a_status_other_than_ok_resets_no_lockout_even_in_the_trailers() {
+    let limit =
+        RateLimit::per_hour(9).reset_if(Ending::Served).refund_if(Ending::Failed).build().unwrap();
+    let server = GrpcServer::behind(limit.http()).await;
+    let (mut client, denied) = (server.client(), || Script::ending(Code::Unauthenticated));
+    let has_left =
+        async |tokens| eventually("settled", async || limit.handle().remaining() == tokens).await;
+    client.unary(denied()).await.unwrap_err();
+    assert_eq!(
+        drain(client.download(denied().messages(2)).await).await,
+        (2, Code::Unauthenticated)
+    );
+    has_left(7).await;
+    drain(client.download(Script::ending(Code::Internal).messages(2)).await).await;
+    has_left(7).await;
+    client.unary(Script::default()).await.unwrap();
+    has_left(9).await;
 }

@@ -54,7 +54,7 @@ async fn quota_headers_are_sent_on_request_with_the_name_as_text() {
     let (server, _) = serve(limit.http()).await;
     let [first, _, refused] = [server.get("/").await, server.get("/").await, server.get("/").await];
     assert_eq!(first.header("ratelimit-policy"), r#""my \"api\"";q=2;w=3600"#);
-    assert_eq!(first.header("ratelimit"), r#""my \"api\"";r=1;t=1800"#);
+    assert_eq!(first.header("ratelimit"), r#""my \"api\"";r=1;t=3600"#);
     assert_eq!(
         refused.header("ratelimit"),
         format!(r#""my \"api\"";r=0;t={}"#, refused.header("retry-after"))

@@ -15,6 +15,7 @@ mod limit;
 mod neighbours;
 mod pool;
 mod protection;
+mod quotas;
 mod retry;
 mod revalidation;
 mod routes;

@@ -60,7 +60,9 @@ fn the_first_format_opens_and_the_manual_has_every_key() {
             let line = format!("\n{key} = ");
             assert!(
                 EVERY_KEY.contains(&line)
-                    || [LATER_KEYS, LIMITS_URL, STATUSES, CALLERS].join("\n").contains(&line),
+                    || [LATER_KEYS, LIMITS_URL, STATUSES, CALLERS, crate::quotas::SETTLED]
+                        .join("\n")
+                        .contains(&line),
                 "{table}.{key}"
             );
         }

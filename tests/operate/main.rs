@@ -4,6 +4,7 @@ mod admin;
 mod config;
 mod live;
 mod metrics;
+mod quotas;
 mod routes;
 mod simulation;
 

@@ -13,6 +13,7 @@ mod filter;
 mod hedge;
 mod limit;
 mod pool;
+mod quotas;
 mod resilience;
 mod retry;
 mod rules;

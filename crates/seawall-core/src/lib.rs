@@ -31,7 +31,7 @@ pub use self::{
     check::ConfigError,
     context::{CallContext, Deadline},
     error::{Error, Rejectable},
-    outcome::{Outcome, QuotaUsage},
+    outcome::{Ending, Outcome, QuotaUsage},
     rejection::{Rejection, SharedFailure},
 };
 

@@ -15,6 +15,39 @@ pub enum Outcome {
     Abandoned,
 }
 
+/// How a call ended for its caller. Unlike an [`Outcome`], it tells a "no" from a "yes".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// It got what it asked for: an `Ok`, a status below 400, or gRPC's OK.
+    Served,
+    /// It was told no: a 4xx, or a gRPC status such as UNAUTHENTICATED.
+    Declined,
+    /// The service failed it: an `Err`, a 5xx, a broken body, a fallback's answer, or a layer
+    /// further in that was overloaded or timed out.
+    Failed,
+    /// Its caller left, or ran out of time.
+    Abandoned,
+}
+
+crate::words!(Ending {
+    "served" => Served,
+    "declined" => Declined,
+    "failed" => Failed,
+    "abandoned" => Abandoned,
+});
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Success => Self::Served,
+            Outcome::Neutral => Self::Declined,
+            Outcome::Failure => Self::Failed,
+            Outcome::Abandoned => Self::Abandoned,
+        }
+    }
+}
+
 /// How much of a quota is left, as told to callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QuotaUsage {

@@ -4,7 +4,7 @@ use std::{error::Error, fmt, iter, sync::Arc, time::Duration};
 
 use ref_cast::RefCast;
 
-use crate::Outcome;
+use crate::{Ending, Outcome};
 
 /// A call that a layer refused or gave up on.
 ///
@@ -85,6 +85,20 @@ impl Rejection {
             Self::Unsendable(_) => "unsendable",
             Self::OutsideBasePath => "outside_base_path",
             Self::SharedCallFailed(_) => "shared_call_failed",
+        }
+    }
+
+    /// Whether the rejection is the caller's own doing, or the service's.
+    pub fn ending(&self) -> Ending {
+        match self {
+            Self::RateLimited { .. }
+            | Self::Denied
+            | Self::KnownAbsent
+            | Self::UploadStalled
+            | Self::UploadBroken
+            | Self::OutsideBasePath => Ending::Declined,
+            Self::DeadlineExceeded => Ending::Abandoned,
+            _ => Ending::Failed,
         }
     }
 

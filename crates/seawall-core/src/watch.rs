@@ -48,6 +48,8 @@ pub enum Command {
     Invalidate(Value),
     /// Forget everything that has this tag.
     InvalidateTag(String),
+    /// Forget what this key has spent.
+    Reset(Value),
 }
 
 /// The state that an operator asks for.

@@ -12,7 +12,7 @@ use tower::Service;
 use super::{Permit, Refusal};
 use crate::{
     BoxFuture,
-    context::{AttemptEnd, Blame},
+    context::{AttemptEnd, Blame, CostScope},
     dispatch::{Dispatch, take},
     protocol::Call,
 };
@@ -117,14 +117,17 @@ where
                 }
             }
         }
+        let scope = this.permit.as_ref().and_then(T::cost_sink).map(CostScope::enter);
         let mut polled = take(&mut this.dispatch.as_pin_mut()).poll(cx);
+        drop(scope);
         if let (Poll::Ready(result), Some(call)) = (&mut polled, this.call) {
             let mut permit = take(this.permit);
             if let Some(why) = call.rejection(result) {
                 permit.rejected(why);
             }
             permit.answered(&|| call.backpressure(result));
-            if let Some(usage) = permit.quota() {
+            permit.ended(&|| call.ending(result));
+            for usage in permit.quotas() {
                 call.report_quota(result, usage);
             }
             call.watch(result, permit);

@@ -102,19 +102,19 @@ impl<P> From<Rejection> for Decision<P> {
     }
 }
 
-/// A rejection, with the state of the quota if callers are told it.
+/// A rejection, with the state of the quotas if callers are told it.
 #[derive(Debug)]
 pub struct Refusal {
     /// The reason.
     pub why: Rejection,
-    /// The state of the caller's quota.
-    pub usage: Option<Box<QuotaUsage>>,
+    /// The state of the caller's quotas.
+    pub usage: Box<[QuotaUsage]>,
 }
 
 impl Refusal {
     fn tell<Res, Err>(self, call: &impl Call<Res, Err>) -> Result<Res, Err> {
         let mut result = call.reject(self.why);
-        if let Some(usage) = &self.usage {
+        for usage in &self.usage {
             call.report_quota(&mut result, usage);
         }
         result
@@ -123,6 +123,6 @@ impl Refusal {
 
 impl From<Rejection> for Refusal {
     fn from(why: Rejection) -> Self {
-        Self { why, usage: None }
+        Self { why, usage: Box::default() }
     }
 }

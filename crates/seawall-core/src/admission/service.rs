@@ -4,6 +4,7 @@ use tower::Service;
 
 use super::{Admission, AdmissionFuture, Decision, Permit};
 use crate::{
+    context::CostScope,
     dispatch::{CloneService, Dispatch},
     protocol::{Call, Inspect, Protocol},
 };
@@ -79,6 +80,8 @@ where
                 return AdmissionFuture::refused(protocol.begin(&request), refusal);
             }
         };
+        let sink = admitted.as_ref().and_then(|(_, permit)| permit.cost_sink());
+        let _scope = sink.map(CostScope::enter);
         AdmissionFuture::admitted(admitted, Dispatch::now(inner, request))
     }
 }

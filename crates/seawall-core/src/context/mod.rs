@@ -4,14 +4,24 @@
 //! it calls or polls what is inside it, and takes them out again afterwards.
 
 mod attempt;
+mod cost;
 mod deadline;
 mod end;
 mod hints;
 
-use std::{cell::RefCell, future::poll_fn, mem::swap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    mem::swap,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+pub(crate) use self::cost::CostScope;
 pub use self::{
     attempt::Attempt,
+    cost::{Cost, CostSink},
     deadline::{Deadline, PendingDeadline, SetBy},
     end::{AttemptEnd, Blame},
     hints::{Hints, Priority},
@@ -34,6 +44,8 @@ pub struct CallContext {
     timed_out_after: Option<Duration>,
     body_cut: Option<Outcome>,
     ending: AttemptEnd,
+    /// It is weak, so that a context that is kept does not hold up the settling of its call.
+    cost: Option<Weak<dyn CostSink>>,
 }
 
 impl CallContext {
@@ -45,6 +57,7 @@ impl CallContext {
         timed_out_after: None,
         body_cut: None,
         ending: AttemptEnd::NONE,
+        cost: None,
     };
 
     /// The context as it stands here.

@@ -16,7 +16,7 @@ pub use self::{
     plain::{Classify, ErrorsFail, Plain},
     upload::{Upload, UploadPhase},
 };
-use crate::{Cause, Outcome, QuotaUsage, Rejection, context::Hints};
+use crate::{Cause, Ending, Outcome, QuotaUsage, Rejection, context::Hints};
 
 /// What a [`Protocol`] knows before it has seen a request.
 pub trait ProtocolKind: Clone {
@@ -69,6 +69,11 @@ pub trait Call<Res, Err> {
 
     /// What a result says of the service's health, as far as can be told without reading a body.
     fn judge(&self, result: &Result<Res, Err>) -> Outcome;
+
+    /// How the call ended for its caller, as far as can be told without reading a body.
+    fn ending(&self, result: &Result<Res, Err>) -> Ending {
+        self.rejection(result).map_or_else(|| self.judge(result).into(), Rejection::ending)
+    }
 
     /// Whether the result is a copy of a failure, which [`judge`](Self::judge) calls neutral
     /// because it has been counted for the call that met it.

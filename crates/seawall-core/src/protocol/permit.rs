@@ -1,9 +1,9 @@
 //! What a layer holds while a call is under way.
 
-use std::task::Context;
+use std::{sync::Weak, task::Context};
 
 use super::{Backpressure, Upload};
-use crate::{Outcome, QuotaUsage, Rejection};
+use crate::{Ending, Outcome, QuotaUsage, Rejection, context::CostSink};
 
 /// What a call holds until it is over: a place in a bulkhead, a breaker's ticket, a timer.
 ///
@@ -13,8 +13,13 @@ pub trait Permit: Send + Sync + 'static {
     /// The call is about to be passed on. `upload` starts to follow its request's body.
     fn start(&mut self, _upload: &mut dyn FnMut() -> Option<Upload>) {}
 
-    /// What to tell the caller of its quota.
-    fn quota(&self) -> Option<&QuotaUsage> {
+    /// What to tell the caller of its quotas.
+    fn quotas(&self) -> &[QuotaUsage] {
+        &[]
+    }
+
+    /// Where the code inside reports the call's [`Cost`](crate::context::Cost).
+    fn cost_sink(&self) -> Option<Weak<dyn CostSink>> {
         None
     }
 
@@ -23,6 +28,9 @@ pub trait Permit: Send + Sync + 'static {
 
     /// A result has come. `said` reads what the service says in it of being called less.
     fn answered(&mut self, _said: &dyn Fn() -> Option<Backpressure>) {}
+
+    /// `ending` reads how the call has gone for its caller. A body's end may yet overrule it.
+    fn ended(&mut self, _ending: &dyn Fn() -> Ending) {}
 
     /// The call is over. Nothing else is called afterwards.
     fn settle(&mut self, _outcome: Outcome) {}

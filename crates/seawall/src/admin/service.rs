@@ -19,8 +19,8 @@ use tower::{BoxError, Service};
 use super::{Admin, Command, CommandError, digest};
 
 const MAX_COMMAND_SIZE: usize = 16 << 10;
-const COMMANDS: &str =
-    "give a `layer`, and a breaker `force` or a cache `invalidate` or `invalidate_tag`";
+const COMMANDS: &str = "give a `layer`, and a breaker `force`, a limiter `reset`, or a cache \
+    `invalidate` or `invalidate_tag`";
 
 /// Why a request was not carried out.
 struct AdminError(StatusCode, String);

@@ -10,12 +10,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    limits,
     policies::POLICY_TABLES,
     stores::RedisSettings,
     table::{self, Part, as_table, fault, part, unknown},
     tree::Map,
 };
-use crate::http::settings::{CallerSettings, GrpcSettings, StatusSettings};
+use crate::{
+    http::settings::{CallerSettings, GrpcSettings, StatusSettings},
+    stack::Slot,
+};
 
 /// The tables that are for the whole stack.
 const STACK_TABLES: [(&str, Part); 4] = [
@@ -96,6 +100,12 @@ fn tidy_policies(path: &str, tables: &Map, others: &[&str]) -> Result<Map, Confi
         let own_path = join(path, name);
         let keys = match POLICY_TABLES.iter().find(|table| table.name == name) {
             Some(_) if *keys == false => keys.clone(),
+            Some(table)
+                if matches!(table.slot, Slot::ClientLimit | Slot::OriginLimit)
+                    && let Some(list) = keys.as_array() =>
+            {
+                limits::tidy(&own_path, list)?
+            }
             Some(table) => table::tidy(&own_path, keys, table.parts)?.into(),
             // Only code knows these tables, so they are checked when the stack is built.
             None if name == "custom" => as_table(&own_path, keys)?.clone().into(),

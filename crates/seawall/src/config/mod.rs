@@ -22,6 +22,7 @@
 mod balancer;
 mod custom;
 mod format;
+mod limits;
 mod live;
 mod policies;
 mod reload;

@@ -4,6 +4,7 @@ use seawall_core::{ConfigError, check::Check};
 use tower::util::Either;
 
 use super::{
+    limits::LIMIT,
     reload::{Reload, Scope, Table},
     stores::{SharedSettings, StoreUse},
     table::{Part, keys_of, part},
@@ -17,10 +18,8 @@ use crate::{
         },
     },
     key::{Keyed, PerRequest},
-    policy::{
-        breaker, bulkhead, cache, coalesce, fallback, hedge, limit, retry, throttle, timeout,
-    },
-    stack::{AnyStack, Guards, RetryAndHedge, Slot, Stack},
+    policy::{breaker, bulkhead, cache, coalesce, fallback, hedge, retry, throttle, timeout},
+    stack::{AnyStack, Guards, Optional, RetryAndHedge, Slot, Stack},
 };
 
 pub(super) struct PolicyTable {
@@ -29,7 +28,6 @@ pub(super) struct PolicyTable {
     pub(super) parts: &'static [Part],
 }
 
-const LIMIT: &[Part] = &[part::<limit::Settings>, part::<KeySettings>, part::<SharedSettings>];
 const CACHE: &[Part] = &[
     part::<cache::Settings>,
     part::<SharingSettings>,
@@ -70,10 +68,9 @@ impl<'a> Reload<'a> {
     ) -> Result<Guards<T>, ConfigError> {
         let mut guards =
             Guards { timeout: self.timeout(scope, &old.timeout)?, ..Guards::default() };
-        if let Some(table) = scope.table("client_limit") {
-            guards.client_limit =
-                self.limit(&table, keys(&table, Key::caller())?, old.client_limit.get())?.into();
-        }
+        let limit =
+            self.limiter(scope, ("client_limit", Key::caller()), keys, old.client_limit.get())?;
+        guards.client_limit = Optional::Fixed(limit);
         if let Some(table) = scope.table("breaker") {
             let (extractor, keys) = keys(&table, Key::default())?;
             let new = breaker::BreakerBuilder::new(table.read()?)
@@ -84,10 +81,9 @@ impl<'a> Reload<'a> {
                 .with_state_of(&self.keep(&table, keys_of(&keys), old.breaker.get(), &new))
                 .into();
         }
-        if let Some(table) = scope.table("origin_limit") {
-            guards.origin_limit =
-                self.limit(&table, keys(&table, Key::default())?, old.origin_limit.get())?.into();
-        }
+        let limit =
+            self.limiter(scope, ("origin_limit", Key::default()), keys, old.origin_limit.get())?;
+        guards.origin_limit = Optional::Fixed(limit);
         if let Some(table) = scope.table("bulkhead") {
             let (extractor, keys) = keys(&table, Key::default())?;
             let new = bulkhead::BulkheadBuilder::new(table.read()?)
@@ -160,24 +156,6 @@ impl<'a> Reload<'a> {
             if scope.table("timeout").is_some() { settings.or_usual() } else { settings };
         let new = timeout::TimeoutBuilder::new(settings).name(&table.name).build()?.for_attempts();
         Ok(self.keep(&table, Default::default(), Some(old.clone()), &new))
-    }
-
-    fn limit<T: 'a>(
-        &mut self,
-        table: &Table,
-        (extractor, keys): (PerRequest<T>, KeySettings),
-        old: Option<limit::RateLimit<PerRequest<T>>>,
-    ) -> Result<limit::RateLimit<PerRequest<T>>, ConfigError> {
-        let mut context = keys_of(&keys);
-        let builder = limit::RateLimitBuilder::new(table.read()?)
-            .name(&table.name)
-            .reading(|own| *own = extractor);
-        let new = match self.stores.for_table(table, StoreUse::Limits, &mut context)? {
-            #[cfg(feature = "redis")]
-            Some(redis) => builder.shared(redis).build()?,
-            _ => builder.build()?,
-        };
-        Ok(new.with_state_of(&self.keep(table, context, old, &new)))
     }
 
     fn cache(&mut self, table: &Table, old: &AnyStack) -> Result<HttpCache, ConfigError> {

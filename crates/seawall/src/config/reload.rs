@@ -95,11 +95,20 @@ impl Scope {
     /// One of its own tables, with the top-level one's keys where it has none. `None` if it is absent
     /// or turned off.
     pub(super) fn table(&self, name: &str) -> Option<Table> {
-        let own = self.tables.get(name)?.as_object()?;
-        let mut keys =
-            self.defaults.get(name).and_then(Value::as_object).cloned().unwrap_or_default();
-        keys.extend(own.clone());
-        Some(Table { name: join(&self.name, name), keys })
+        self.tables(name).pop()
+    }
+
+    /// The same, where there may be a list of them. A list at the top level lends no keys.
+    pub(super) fn tables(&self, name: &str) -> Vec<Table> {
+        let Some(own) = self.tables.get(name) else { return Vec::new() };
+        let table = |own: &Map| {
+            let mut keys =
+                self.defaults.get(name).and_then(Value::as_object).cloned().unwrap_or_default();
+            keys.extend(own.clone());
+            Table { name: join(&self.name, name), keys }
+        };
+        let list = own.as_array().map_or(std::slice::from_ref(own), Vec::as_slice);
+        list.iter().filter_map(Value::as_object).map(table).collect()
     }
 
     pub(super) fn table_or_empty(&self, name: &str) -> Table {

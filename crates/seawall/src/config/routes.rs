@@ -96,14 +96,14 @@ impl Reload<'_> {
         caller.address()?;
         let key = KeySettings::default().resolved(Key::caller(), &caller);
         key.extractor(&self.config.keys, &Check::layer("caller")?)?;
-        Ok(caller.or_proxies_of(self.stack_table("client_limit").read()?))
+        let limits = self.scope("", &self.config.tables).tables("client_limit");
+        limits.iter().try_fold(caller, |caller, limit| Ok(caller.or_proxies_of(limit.read()?)))
     }
 
     fn protocol(&self) -> Result<HttpSettings, ConfigError> {
-        let mut protocol =
-            HttpSettings { client_address: self.caller()?.address()?, ..HttpSettings::default() };
+        let mut protocol = HttpSettings::default();
+        self.caller()?.add_to(&mut protocol)?;
         self.stack_table("grpc").read::<GrpcSettings>()?.add_to(&mut protocol)?;
-        protocol.trusted_callers = self.caller()?.trusted()?;
         self.stack_table("statuses").read::<StatusSettings>()?.add_to(&mut protocol);
         Ok(protocol)
     }

@@ -8,7 +8,7 @@ use http::{
     header::{CACHE_CONTROL, CONTENT_LENGTH, EXPIRES},
 };
 use seawall_core::{
-    Cause, Outcome, QuotaUsage, Rejection,
+    Cause, Ending, Outcome, QuotaUsage, Rejection,
     admission::Permit,
     context::{AttemptEnd, Blame},
     protocol::{Adopt, Backpressure, Call, Cardinality, Delivery, Pushback, Shed},
@@ -21,6 +21,7 @@ use crate::{
         Body, Http, HttpSettings, Signal,
         body::Framing,
         cardinality::GrpcMethod,
+        cors,
         delivery::{Repeated, Unserved, delivery},
         grpc::{self, code},
         names::Names,
@@ -58,6 +59,8 @@ pub struct HttpCall {
     custom: Option<Arc<HttpSettings>>,
     /// A config's settings, if they say anything of statuses. For a balancer, its stack's.
     pub(super) statuses: Option<Arc<HttpSettings>>,
+    /// The web page that may read a rejection.
+    origin: Option<Box<HeaderValue>>,
     pub(super) grpc_method: Option<GrpcMethod>,
     pub(crate) is_grpc: bool,
     is_read_only: bool,
@@ -84,6 +87,7 @@ impl HttpCall {
         Self {
             custom: protocol.custom.clone(),
             statuses: statuses.cloned(),
+            origin: protocol.settings().find_map(|it| it.cors_origins.allowed(request.headers())),
             grpc_method: is_grpc.then(|| GrpcMethod::of(path)),
             is_grpc,
             is_read_only,
@@ -180,6 +184,9 @@ where
         } else {
             (render::http(&why), custom.map(|custom| &custom.render_http))
         };
+        if let Some(origin) = &self.origin {
+            cors::allow(response.headers_mut(), origin);
+        }
         for render in custom.into_iter().flatten() {
             render(&why, &mut response);
         }
@@ -197,6 +204,20 @@ where
         match result {
             Ok(response) => self.judge_head(response),
             Err(_) => self.outcome(Signal::Error),
+        }
+    }
+
+    fn ending(&self, result: &Result<Response<Body<B>>, Err>) -> Ending {
+        let Ok(response) = result else { return self.outcome(Signal::Error).into() };
+        let marks = response.extensions();
+        if marks.get::<CopiedFailure>().is_some() || marks.get::<FallbackUsed>().is_some() {
+            return Ending::Failed;
+        }
+        let signal = self.signal(response);
+        match (marks.get::<Rejection>(), self.outcome(signal)) {
+            (Some(why), _) => why.ending(),
+            (None, Outcome::Success) if signal.says_no() => Ending::Declined,
+            (None, outcome) => outcome.into(),
         }
     }
 

@@ -6,13 +6,17 @@ use http::{Extensions, HeaderMap, HeaderName, Uri, header::HOST, request::Parts}
 use seawall_core::check::BadSetting;
 
 use crate::{
-    http::{ClientAddress, address::peer, route::route},
+    http::{
+        ClientAddress,
+        address::{caller, peer},
+        route::route,
+    },
     key::Keyed,
 };
 
 /// Adds HTTP's keys to the builders of the breaker, the limiter, the bulkhead and the balancer.
 ///
-/// Requests that lack the key share one between them. Keys add up: after `by_client_ip` and
+/// Requests that lack the key share one between them, but a rate limiter goes by their address. Keys add up: after `by_client_ip` and
 /// `by_route`, each client has state of its own for each route.
 pub trait HttpKeyExt: Keyed<Parts> {
     /// Keys by the address of the connected peer. Behind a proxy, use [`by_client`](Self::by_client).
@@ -34,16 +38,31 @@ pub trait HttpKeyExt: Keyed<Parts> {
 
     /// Applies lists of allowed and denied networks, whatever the key.
     fn screen_clients(self, address: ClientAddress) -> Self::Output {
-        self.reading(|extractor| Arc::new(address).screen(extractor))
+        let address = Arc::new(address);
+        self.reading(|extractor| {
+            address.screen(extractor);
+            extractor.stand_in = Some(Arc::new(move |head, hasher| {
+                // A client's requests have no peer, and need no warning of that.
+                peer(&head.extensions)?;
+                write_address(address.group(address.client_of(head)?), hasher);
+                Some(())
+            }));
+        })
     }
 
     /// Keys by the first value of a header. A caller can send any value, so this suits a header
     /// that has been authenticated.
     fn by_header(self, name: impl AsRef<str>) -> Self::Output {
         self.reading(|extractor| match header_name("by_header", name.as_ref()) {
-            Ok(name) => extractor.add_key(move |head, hasher| {
-                write_text(&String::from_utf8_lossy(head.headers.get(&name)?.as_bytes()), hasher)
-            }),
+            Ok(name) => {
+                extractor.usual_stand_in = Some(write_caller);
+                extractor.add_key(move |head, hasher| {
+                    write_text(
+                        &String::from_utf8_lossy(head.headers.get(&name)?.as_bytes()),
+                        hasher,
+                    )
+                });
+            }
             Err(fault) => extractor.set_fault(fault),
         })
     }
@@ -86,6 +105,11 @@ pub(crate) fn header_name(setting: &'static str, name: &str) -> Result<HeaderNam
 fn write_text(text: &str, hasher: &mut dyn Hasher) -> Option<()> {
     hasher.write(text.as_bytes());
     hasher.write_u8(0xff);
+    Some(())
+}
+
+fn write_caller(head: &Parts, hasher: &mut dyn Hasher) -> Option<()> {
+    write_address(caller(&head.extensions)?, hasher);
     Some(())
 }
 

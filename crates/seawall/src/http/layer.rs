@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use http::Response;
 use pin_project::pin_project;
-use seawall_core::{ConfigError, Outcome, Rejection, policy::Policy};
+use seawall_core::{ConfigError, Outcome, Rejection, check::Check, policy::Policy};
 use tower::Service;
 use tower_layer::Layer;
 
@@ -112,6 +112,17 @@ impl<L> HttpLayer<L> {
         let networks =
             networks.map_err(|bad| ConfigError::new("http", bad.setting, bad.problem))?;
         self.protocol.customize().trusted_callers.extend(networks);
+        Ok(self)
+    }
+
+    /// Lets web pages from these origins, such as `https://app.example`, read rejections and their
+    /// `Retry-After`. `*` lets in any page that sends no cookies. A CORS layer further out does the same.
+    pub fn cors_origins(
+        mut self,
+        origins: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self, ConfigError> {
+        let added = self.protocol.customize().cors_origins.add(origins);
+        Check::layer("http")?.earlier(added.err().as_ref())?;
         Ok(self)
     }
 

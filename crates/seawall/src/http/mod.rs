@@ -115,6 +115,7 @@ pub(crate) mod call;
 mod cardinality;
 #[cfg(feature = "tonic")]
 mod channel;
+mod cors;
 mod delivery;
 mod failover;
 pub(crate) mod grpc;

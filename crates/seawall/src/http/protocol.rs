@@ -26,6 +26,7 @@ use crate::http::{
     Body, ClientAddress, HttpCall, RequestBody, Signal,
     address::peer,
     cardinality::GrpcMethod,
+    cors::CorsOrigins,
     grpc, hints,
     key::is_incoming,
     names::Names,
@@ -56,6 +57,7 @@ pub(crate) struct HttpSettings {
     pub(crate) max_replay: Option<usize>,
     pub(crate) client_address: Option<ClientAddress>,
     pub(crate) trusted_callers: Vec<IpNet>,
+    pub(crate) cors_origins: CorsOrigins,
     pub(crate) priority: Option<Priority>,
 }
 

@@ -22,6 +22,15 @@ impl<'a> Signal<'a> {
         trailers.and_then(status).unwrap_or(Self::Error)
     }
 
+    /// Whether the caller is not getting what it asked for, whoever is at fault.
+    pub(crate) fn says_no(self) -> bool {
+        match self {
+            Self::Head(status, _) => status >= StatusCode::BAD_REQUEST,
+            Self::GrpcStatus(status, _) => status != code::OK,
+            Self::Error => true,
+        }
+    }
+
     /// The default judgement.
     #[inline]
     pub fn outcome(self) -> Outcome {

@@ -20,6 +20,10 @@ pub struct PerRequest<T> {
     /// The parts of the key.
     parts: Vec<Arc<WriteKey<T>>>,
     access: Vec<Function<T, Access>>,
+    /// What takes the place of a part that a request lacks, where the layer wants that.
+    pub(crate) stand_in: Option<Arc<WriteKey<T>>>,
+    /// The same, if the user has said nothing that bears on it.
+    pub(crate) usual_stand_in: Option<WriteKeyFn<T>>,
     /// Says for which requests the wrapped service is a part of the key.
     by_service: Option<fn(&T) -> bool>,
     services: Arc<Services>,
@@ -30,6 +34,7 @@ pub struct PerRequest<T> {
 opaque_debug!(PerRequest<T>);
 
 type WriteKey<T> = dyn Fn(&T, &mut dyn Hasher) -> Option<()> + Send + Sync;
+type WriteKeyFn<T> = fn(&T, &mut dyn Hasher) -> Option<()>;
 
 /// What is known of a layer's keys, whatever the type of its requests.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +44,7 @@ pub struct KeyInfo {
     pub(crate) size: Option<usize>,
     /// Whether keys also need a name that other instances agree on.
     needs_digests: bool,
+    uses_stand_in: bool,
     /// A bad setting that was given along with a closure.
     pub(crate) fault: Option<BadSetting>,
 }
@@ -104,15 +110,41 @@ impl<T> PerRequest<T> {
         self.info.fault.get_or_insert(fault);
     }
 
+    /// Adds all that another reads, after its own.
+    pub(crate) fn extend(&mut self, other: &Self) {
+        if other.info.has_key {
+            self.info.size = other.info.size.filter(|_| !self.info.has_key);
+            self.info.has_key = true;
+        }
+        self.parts.extend_from_slice(&other.parts);
+        self.access.extend_from_slice(&other.access);
+        self.stand_in = other.stand_in.clone().or(self.stand_in.take());
+        self.usual_stand_in = other.usual_stand_in.or(self.usual_stand_in);
+        if let Some(applies) = other.by_service {
+            self.key_by_service_if(applies);
+        }
+        self.info.fault = self.info.fault.take().or(other.info.fault.clone());
+    }
+
+    fn write_stand_in(&self, request: &T, hasher: &mut dyn Hasher) -> Option<()> {
+        match &self.stand_in {
+            Some(write) => write(request, hasher),
+            None => self.usual_stand_in?(request, hasher),
+        }
+    }
+
     /// Writes the parts in order, as a tuple of them would. False if the request has none.
     #[inline]
     fn write_key(&self, request: &T, hasher: &mut dyn Hasher) -> bool {
         let mut has_any = false;
         for (index, write) in self.parts.iter().enumerate() {
-            match write(request, hasher) {
-                Some(()) => has_any = true,
-                // Otherwise the next part would read as this one.
-                None => hasher.write_u64(u64::MAX - index as u64),
+            if write(request, hasher).is_some() {
+                has_any = true;
+            } else {
+                // Otherwise the next part, or the stand-in, would read as this one.
+                hasher.write_u64(u64::MAX - index as u64);
+                has_any |=
+                    self.info.uses_stand_in && self.write_stand_in(request, hasher).is_some();
             }
         }
         if self.by_service.is_some_and(|applies| applies(request))
@@ -128,14 +160,30 @@ impl<T> PerRequest<T> {
 impl<T> Default for PerRequest<T> {
     fn default() -> Self {
         let (parts, access, by_service, services, service, info) = Default::default();
-        Self { parts, access, by_service, services, service, info }
+        Self {
+            parts,
+            access,
+            stand_in: None,
+            usual_stand_in: None,
+            by_service,
+            services,
+            service,
+            info,
+        }
     }
 }
 
 impl<T> Clone for PerRequest<T> {
     fn clone(&self) -> Self {
         let (parts, access) = (self.parts.clone(), self.access.clone());
-        Self { parts, access, services: self.services.clone(), info: self.info.clone(), ..*self }
+        Self {
+            parts,
+            access,
+            stand_in: self.stand_in.clone(),
+            services: self.services.clone(),
+            info: self.info.clone(),
+            ..*self
+        }
     }
 }
 
@@ -156,6 +204,9 @@ pub trait Extractor: Clone + Send + Sync {
 
     /// Has each key read as a digest too, for a shared store.
     fn read_digests(&mut self) {}
+
+    /// Keys a request that lacks its key by what else is known of its caller.
+    fn use_stand_in(&mut self) {}
 }
 
 impl Extractor for Global {
@@ -177,6 +228,10 @@ impl<T> Extractor for PerRequest<T> {
 
     fn read_digests(&mut self) {
         self.info.needs_digests = true;
+    }
+
+    fn use_stand_in(&mut self) {
+        self.info.uses_stand_in = true;
     }
 }
 

@@ -29,9 +29,9 @@ impl KeyId {
     }
 
     /// As [`of`](Self::of), for a layer with a shared store whose own keys have this size.
-    pub(crate) fn of_shared_key(key: impl Hash, size: Option<usize>) -> Self {
+    pub(crate) fn of_shared_key(key: &impl Hash, size: Option<usize>) -> Self {
         let mut digester = Digester::of_key();
-        match size.and_then(|size| resized(&key, size)) {
+        match size.and_then(|size| resized(key, size)) {
             Some(integer) => digester.write(&integer),
             None => key.hash(&mut digester),
         }

@@ -16,6 +16,9 @@
 //! # Ok::<(), seawall::ConfigError>(())
 //! ```
 //!
+//! Requests that lack a header's key share one state. A rate limiter instead keys them by the
+//! client's address, so that browsers' preflights, which carry no API key, do not share a bucket.
+//!
 //! # When there are too many keys
 //!
 //! A layer keeps a 16-byte [`KeyId`] for each key, never the key. It forgets a key whose state is
@@ -42,7 +45,7 @@ mod table;
 
 pub(crate) use self::{
     digest::{Digest, Digester, Reach},
-    extractor::{Access, Extract, Extractor, Keyed, RequestKey, keyed_builder},
+    extractor::{Access, Extract, Extractor, Keyed, keyed_builder},
     function::RequestFn,
     service::Services,
     table::{Claim, KeyTable},

@@ -48,11 +48,14 @@ impl KeyNames {
         format!("{}:cache:{}:servers", self.namespace, escaped(cache))
     }
 
-    pub(crate) fn bucket(&self, limiter: &str, key: Option<Digest>) -> String {
-        match key {
-            Some(key) => format!("{}:limit:{}:{key}", self.namespace, escaped(limiter)),
-            None => format!("{}:limit:{}:all", self.namespace, escaped(limiter)),
-        }
+    /// `beside` is the limiter whose bucket for the same key decides the slot.
+    pub(crate) fn bucket(&self, limiter: &str, beside: &str, key: Option<Digest>) -> String {
+        let name = |limiter, key: &dyn Display| {
+            format!("{}:limit:{}:{key}", self.namespace, escaped(limiter))
+        };
+        let first = name(beside, key.as_ref().map_or(&"all", |key| key));
+        // A key without braces is in the same slot as one that has all of it in braces.
+        if limiter == beside { first } else { name(limiter, &format_args!("{{{first}}}")) }
     }
 
     pub(crate) fn filter(&self, filter: &str, part: impl Display) -> String {

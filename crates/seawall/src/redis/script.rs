@@ -31,8 +31,7 @@ scripts! {
     INVALIDATE_TAG = "clock" "moment" "invalidate_tag";
     EXPIRE_ALL = "clock" "moment" "expire_all";
     SERVERS = "servers";
-    CHARGE = "clock" "charge";
-    CHARGE_WINDOW = "clock" "charge_window";
+    UPDATE_LIMITS = "clock" "bucket" "fixed_window" "sliding_window" "update_limits";
     LOOK_UP = "filter" "look_up";
     INSERT = "filter" "insert";
     UNLOAD = "unload";

@@ -1,10 +1,15 @@
 //! The user's own policies in a stack.
 
-use std::{any::Any, sync::Arc, task::Context};
+use std::{
+    any::Any,
+    sync::{Arc, Weak},
+    task::Context,
+};
 
 use seawall_core::{
-    Outcome, QuotaUsage, Rejection,
+    Ending, Outcome, QuotaUsage, Rejection,
     admission::{Admission, Decision, Permit, Read, Watch},
+    context::CostSink,
     opaque_debug,
     protocol::{Backpressure, Upload},
     watch::{Visit, Watched},
@@ -161,8 +166,12 @@ impl Permit for Permits {
         self.0.iter_mut().for_each(|permit| permit.start(upload));
     }
 
-    fn quota(&self) -> Option<&QuotaUsage> {
-        self.0.iter().find_map(|permit| permit.quota())
+    fn quotas(&self) -> &[QuotaUsage] {
+        self.0.iter().map(|permit| permit.quotas()).find(|all| !all.is_empty()).unwrap_or_default()
+    }
+
+    fn cost_sink(&self) -> Option<Weak<dyn CostSink>> {
+        self.0.iter().find_map(|permit| permit.cost_sink())
     }
 
     fn rejected(&mut self, why: &Rejection) {
@@ -171,6 +180,10 @@ impl Permit for Permits {
 
     fn answered(&mut self, said: &dyn Fn() -> Option<Backpressure>) {
         self.0.iter_mut().for_each(|permit| permit.answered(said));
+    }
+
+    fn ended(&mut self, ending: &dyn Fn() -> Ending) {
+        self.0.iter_mut().for_each(|permit| permit.ended(ending));
     }
 
     fn settle(&mut self, outcome: Outcome) {

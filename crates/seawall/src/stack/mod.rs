@@ -75,6 +75,7 @@ use self::halves::{RoundAttempt, RoundCall};
 pub(crate) use self::{
     any::{AnyStack, Overrides},
     custom::CustomPolicy,
+    guards::Optional,
     routes::{RouteSpec, RouteTable},
 };
 pub use self::{

@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Listener, StoreFuture};
+use super::{Listener, QuotaStore, StoreFuture};
 use crate::key::Digest;
 
 /// Buckets that several instances of a rate limiter share.
@@ -18,6 +18,11 @@ pub trait LimitStore: Debug + Send + Sync + 'static {
     /// Starts to tell a limiter of [`DataLost`](super::Event::DataLost). It then sends each debt
     /// that it knows, in a charge of no cost. By default it is never told.
     fn watch_for_loss(&self, _listener: Listener) {}
+
+    /// Itself, if it is a [`QuotaStore`] too. A limiter then sends it everything through that.
+    fn quotas(&self) -> Option<&dyn QuotaStore> {
+        None
+    }
 }
 
 /// One call's claim on a bucket.
@@ -46,7 +51,8 @@ pub struct Charge {
     /// The least debt that the bucket has, by this instance's own clock and memory. A store that
     /// has far less has lost some, or its clock has jumped ahead.
     pub known_debt: Duration,
-    /// For a sliding window, how long ago the latest of the calls in that debt was made.
+    /// For a sliding window, how long ago the latest of the calls in that debt was made. For a
+    /// fixed window, how long ago it began.
     pub known_age: Duration,
     /// No call is ever given a turn further off than this, unless the store's clock has gone back.
     pub longest_wait: Duration,

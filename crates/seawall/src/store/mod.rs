@@ -1,9 +1,10 @@
-//! What a fleet shares its state through. Redis implements all three traits, and so can you.
+//! What a fleet shares its state through. Redis implements all these traits, and so can you.
 //!
 //! | Trait | For |
 //! |---|---|
 //! | [`CacheStore`] | a cache's shared tier, leases and invalidations |
 //! | [`LimitStore`] | a rate limiter's buckets |
+//! | [`QuotaStore`] | its fixed windows, refunds and leases, and several limits on one call |
 //! | [`FilterStore`] | a key filter's bitmaps |
 //!
 //! Every call must end in bounded time, for a request may be waiting on it. One that has failed may
@@ -51,6 +52,7 @@ mod backlog;
 mod cache;
 mod filter;
 mod limit;
+mod quota;
 
 pub(crate) use self::backlog::Backlog;
 pub use self::{
@@ -60,6 +62,7 @@ pub use self::{
     },
     filter::{FilterShape, FilterStore, INSERT_GRACE, Lookup},
     limit::{Charge, Charged, LimitStore},
+    quota::{Balance, BucketUpdate, FixedWindow, Operation, QuotaStore},
 };
 pub use crate::key::digest::Digest;
 use std::{fmt, pin::Pin, sync::Arc};

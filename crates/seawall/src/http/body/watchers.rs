@@ -10,7 +10,7 @@ use http::{
     header::{CONTENT_LENGTH, CONTENT_TYPE},
 };
 use seawall_core::{
-    CallContext, Outcome, Rejection,
+    CallContext, Ending, Outcome, Rejection,
     admission::Permit,
     protocol::{Cardinality, Read},
 };
@@ -136,14 +136,22 @@ impl Watchers {
         self.permit.after_read(read, cx).map(|()| Progress::Ongoing)
     }
 
-    fn judge_end(&self, trailers: Option<&HeaderMap>) -> Outcome {
+    fn judge_end(&mut self, trailers: Option<&HeaderMap>) -> Outcome {
         if !self.is_grpc() {
             return self.head;
         }
         if trailers.and_then(grpc::status) == Some(code::OK) {
             self.messages.as_ref().inspect(|messages| messages.ended_well());
+        } else {
+            self.decline();
         }
         self.call.outcome(Signal::of_trailers(trailers))
+    }
+
+    /// Tells the permits of a status other than OK, which need not be a failure.
+    fn decline(&mut self) {
+        self.inner.iter_mut().for_each(|inner| inner.decline());
+        self.permit.ended(&|| Ending::Declined);
     }
 
     fn judge_error(&self, error: &(dyn Error + 'static)) -> Outcome {

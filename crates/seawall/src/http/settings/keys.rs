@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 use http::request::Parts;
 use seawall_core::{
     ConfigError,
-    check::Check,
+    check::{BadSetting, Check},
     settings::{Unit, list, text, unit},
 };
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::units::Header;
 use crate::{
     http::{
-        ClientAddress,
+        ClientAddress, HttpSettings,
         address::{ForwardingHeader, networks},
         key::HttpKeyExt,
     },
@@ -125,12 +125,17 @@ pub(crate) struct CallerSettings {
     forwarding_header: Option<ForwardingHeader>,
     #[serde(with = "list")]
     trusted_callers: Vec<String>,
+    #[serde(with = "list")]
+    cors_origins: Vec<String>,
 }
 
 impl CallerSettings {
-    pub(crate) fn trusted(&self) -> Result<Vec<ipnet::IpNet>, ConfigError> {
-        networks("trusted_callers", &self.trusted_callers)
-            .map_err(|bad| ConfigError::new("caller", bad.setting, bad.problem))
+    pub(crate) fn add_to(&self, protocol: &mut HttpSettings) -> Result<(), ConfigError> {
+        let fault = |bad: BadSetting| ConfigError::new("caller", bad.setting, bad.problem);
+        protocol.client_address = self.address()?;
+        protocol.trusted_callers =
+            networks("trusted_callers", &self.trusted_callers).map_err(fault)?;
+        protocol.cors_origins.add(&self.cors_origins).map_err(fault)
     }
 
     /// Takes from a `client_limit` what it does not itself say of proxies.

@@ -10,7 +10,7 @@ use tokio::{runtime::Handle, task::JoinSet};
 
 use crate::{
     key::KeyId,
-    store::{Charge, LimitStore},
+    store::{BucketUpdate, LimitStore},
 };
 
 /// How many calls to the store a conversion has under way at once.
@@ -30,26 +30,29 @@ impl Conversion {
         self.runtime.get_or_init(Handle::current);
     }
 
-    /// Sends a charge for each key in the background, in place of any earlier conversion.
+    /// This thread's runtime, or else that one.
+    pub(super) fn runtime(&self) -> Option<Handle> {
+        Handle::try_current().ok().or_else(|| self.runtime.get().cloned())
+    }
+
+    /// Sends an update for each key in the background, in place of any earlier conversion.
     pub(super) fn start(
         &self,
         store: &Arc<dyn LimitStore>,
-        limiter: &Arc<str>,
         keys: Vec<Option<KeyId>>,
-        charge: impl Fn(Option<KeyId>) -> Option<Charge> + Clone + Send + 'static,
+        update: impl Fn(Option<KeyId>) -> Option<BucketUpdate> + Clone + Send + 'static,
     ) {
         let Some(runtime) = self.runtime.get() else { return };
         let (keys, mut lanes) = (Arc::new(Mutex::new(keys)), JoinSet::new());
         for _ in 0..LANES {
-            let (store, limiter, keys) = (store.clone(), limiter.clone(), keys.clone());
-            let (next, charge) = (move || keys.lock().pop(), charge.clone());
+            let (store, keys) = (store.clone(), keys.clone());
+            let (next, update) = (move || keys.lock().pop(), update.clone());
             // A store logs its own faults, and one that is down is not asked again for every key.
             let lane = async move {
                 while let Some(key) = next()
-                    && let Some(charge) = charge(key)
-                    && store.charge(&limiter, key.map(KeyId::shared_name), charge).await.is_ok()
-                {
-                }
+                    && let Some(update) = update(key)
+                    && store.send(&[update]).await.is_ok()
+                {}
             };
             lanes.spawn_on(lane, runtime);
         }

@@ -1,31 +1,29 @@
-//! A limiter whose buckets are in a shared store.
+//! A limit whose buckets are in a shared store.
 //!
-//! The local buckets mirror what the store last said. A debt only grows by others' calls, so a key
-//! that the mirror refuses needs no round trip. And if the store is lost, limiting goes on from
-//! where the fleet stood.
+//! The local buckets mirror what the store last said. So a key that has just been refused needs no
+//! round trip. And if the store is lost, limiting goes on from where the fleet stood.
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use seawall_core::{
-    Deadline,
-    admission::{Decision, Refusal},
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep},
 };
-use tokio::time::{Instant, sleep};
 
 use super::{
-    Buckets, LimitPermit,
-    buckets::RateLimits,
+    Buckets,
+    buckets::{RateLimits, longest_wait},
     meter::Meter,
     meters::Demand,
     quota::{Quota, Shape},
+    shared_key::{IDLE_TIME, SharedKey},
+    window::Window,
 };
 use crate::{
     key::KeyId,
-    store::{Charge, Charged, Event, LimitStore, Listener},
-    util::time::{after, nanos},
+    store::{Balance, BucketUpdate, Charge, Event, Listener, Operation, StoreError},
+    util::time::nanos,
 };
-
-const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
 
 /// What a shared limiter does while its store cannot be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,22 +37,26 @@ pub enum WithoutStore {
     Refuse,
 }
 
-impl RateLimits {
-    /// What tells a store of a quota, and takes nothing.
-    pub(super) fn free_charge(&self, quota: Quota) -> Charge {
-        let demand = Demand { key: None, quota, cost: NonZeroU32::MIN };
-        Charge { cost: 0, ..self.charge(&demand, self.longest_wait(&demand)) }
-    }
+/// A change to a bucket that may still be on its way to the store. It goes on if this is dropped.
+#[derive(Debug)]
+pub(super) struct Adjustment(Option<JoinHandle<Result<(), StoreError>>>);
 
-    fn charge(&self, demand: &Demand, max_wait: Duration) -> Charge {
-        let longest_wait = self.queue.map_or(Duration::ZERO, |queue| queue.max_wait);
-        Charge { longest_wait, ..demand.quota.for_store(demand.cost, max_wait, false) }
+impl Adjustment {
+    pub(super) async fn confirmed(self) -> Result<(), StoreError> {
+        let Some(task) = self.0 else { return Ok(()) };
+        task.await.map_err(StoreError::new)?
     }
 }
 
-/// As [`Meter::allowance`], for a call that a store has admitted.
-fn allowance(quota: Quota, wait: Duration, debt: Duration) -> (u32, Duration) {
-    let (left, until_more) = Meter::bucket(quota, nanos(debt)).allowance(nanos(wait));
+/// As [`Meter::allowance`], as of the turn that a store has given a call.
+pub(super) fn allowance(quota: Quota, balance: Balance) -> (u32, Duration) {
+    let turn = nanos(balance.wait);
+    if quota.shape.is_fixed_window() {
+        let window = Window::mirrored(&quota, balance, 0).spend(&quota, 0, 0).at(&quota, turn);
+        let left = u64::from(quota.count).saturating_sub(window.spent) as u32;
+        return (left, Duration::from_nanos(window.end.saturating_sub(turn)));
+    }
+    let (left, until_more) = Meter::bucket(quota, nanos(balance.debt)).allowance(turn);
     if quota.shape != Shape::SlidingWindow {
         return (left, until_more);
     }
@@ -63,115 +65,202 @@ fn allowance(quota: Quota, wait: Duration, debt: Duration) -> (u32, Duration) {
 }
 
 impl Buckets {
-    pub(super) fn admit_by_store(
-        self: &Arc<Self>,
-        store: &Arc<dyn LimitStore>,
-        demand: Demand,
-        limits: RateLimits,
-    ) -> Decision<LimitPermit> {
-        let now = Instant::now();
-        let max_wait = Deadline::cap(after(now, limits.longest_wait(&demand))) - now;
-        let known_wait = self.meters.wait(&demand, 0, now);
-        if known_wait > max_wait {
-            return self.refuse(&demand, known_wait).into();
+    /// Changes what a key has spent, here and in the store.
+    pub(super) fn adjust(self: &Arc<Self>, demand: Demand, operation: Operation) -> Adjustment {
+        let (store, now) = (self.settings.store.clone(), Instant::now());
+        let Some((store, runtime)) =
+            store.and_then(|store| Some((store, self.conversion.runtime()?)))
+        else {
+            self.meters.adjust(&demand, operation, now);
+            return Adjustment(None);
+        };
+        let (this, shared) = (self.clone(), self.shared_keys.get(demand.key, now));
+        let mut state = shared.state.lock();
+        state.doubt_mirror(now);
+        if operation == Operation::Reset {
+            state.drop_lease(now);
         }
-
-        let (this, store) = (self.clone(), store.clone());
-        Decision::Wait(Box::pin(async move {
-            this.conversion.note_runtime();
-            let key = demand.key.map(KeyId::shared_name);
-            let charge = this.with_known_debt(limits.charge(&demand, max_wait), &demand, &limits);
-            let Ok(charged) = store.charge(&this.settings.name, key, charge).await else {
-                return this.decide_without_store(demand, limits).await;
+        let under_way = state.settlement.start();
+        drop(state);
+        Adjustment(Some(runtime.spawn(async move {
+            let (_under_way, limits, sent) = (under_way, this.limits(), Instant::now());
+            // Tokens that were taken before a change of rate are given back under the new one.
+            let quota = if this.settings.has_plans { demand.quota } else { limits.quota };
+            let demand = Demand { quota, ..demand };
+            let operation = match operation {
+                Operation::Refund { age } => Operation::Refund { age: age + (sent - now) },
+                other => other,
             };
-            let Charged { wait, debt } = charged;
-            if let Some(latest) = this.learn(demand, &limits, charged, wait <= max_wait, now) {
-                // This charge may have landed after the conversion, and undone it.
-                let name = this.settings.name.clone();
-                tokio::spawn(async move {
-                    store.charge(&name, key, latest.free_charge(latest.quota)).await
-                });
+            let update = this.update_for(&demand, &limits, operation, Duration::ZERO);
+            let balances = store.send(&[update]).await;
+            // The mirror changes only now, or a call in between would have the store count it twice.
+            match &balances {
+                Ok(balances) if quota.shape != Shape::SlidingWindow => {
+                    this.mirror(&shared, demand, &limits, balances[0], sent);
+                }
+                _ => this.meters.adjust(&demand, operation, sent),
             }
-            if wait > max_wait {
-                return this.refuse(&demand, wait);
+            balances.map(drop)
+        })))
+    }
+
+    /// Asks the store how many tokens a key has.
+    pub(super) async fn available(
+        &self,
+        key: Option<KeyId>,
+        quota: Quota,
+    ) -> Result<u32, StoreError> {
+        let (Some(store), now) = (&self.settings.store, Instant::now()) else {
+            return Ok(self.meters.allowance(key, quota, Instant::now()).0);
+        };
+        let shared = self.shared_keys.get(key, now);
+        shared.settled().await;
+        let (limits, sent) = (self.limits(), Instant::now());
+        let balance = store.send(&[self.free_update(key, quota, &limits)]).await?[0];
+        if quota.shape != Shape::SlidingWindow {
+            self.mirror(
+                &shared,
+                Demand { key, quota, cost: NonZeroU32::MIN },
+                &limits,
+                balance,
+                sent,
+            );
+        }
+        let left = allowance(quota, Balance { wait: Duration::ZERO, ..balance }).0;
+        Ok(left + shared.state.lock().leased(&quota, Instant::now()))
+    }
+
+    /// Gives back what is left of a fixed window's lease once it has had time to be used.
+    pub(super) fn return_lease_later(
+        self: &Arc<Self>,
+        shared: Arc<SharedKey>,
+        demand: Demand,
+        end: Instant,
+    ) {
+        let (this, taken) = (self.clone(), Instant::now());
+        tokio::spawn(async move {
+            sleep(IDLE_TIME).await;
+            let unused = shared.state.lock().end_lease(end);
+            if let Some(cost) = unused {
+                this.adjust(Demand { cost, ..demand }, Operation::Refund { age: taken.elapsed() });
             }
-            if !wait.is_zero() && !limits.is_shadow {
-                let _counted = this.line(demand.key, now).join(usize::MAX, 0);
-                sleep(wait).await;
-            }
-            Ok(LimitPermit(this.usage(&demand.quota, || allowance(demand.quota, wait, debt))))
-        }))
+        });
+    }
+
+    pub(super) fn update_for(
+        &self,
+        demand: &Demand,
+        limits: &RateLimits,
+        operation: Operation,
+        max_wait: Duration,
+    ) -> BucketUpdate {
+        // After a change of quota, the mirror's debts are no longer in this call's terms.
+        let _unchanging = self.conversion.changing.read();
+        let is_current = self.limits().quota == limits.quota;
+        let (known_debt, known_age) = match is_current {
+            true => self.meters.known_debt(demand, Instant::now()),
+            false => Default::default(),
+        };
+        let mut update = self.bare_update(demand, limits, operation, max_wait);
+        update.charge =
+            Charge { known_debt, known_age, has_plans: self.settings.has_plans, ..update.charge };
+        update
+    }
+
+    /// The part of the store that has this key's bucket.
+    pub(super) fn shard(&self, demand: &Demand, limits: &RateLimits) -> Option<u64> {
+        let update = self.bare_update(demand, limits, Operation::TAKE, Duration::ZERO);
+        Some(self.settings.store.as_ref()?.quotas()?.shard(&update))
+    }
+
+    /// What tells the store of a quota and of the known debt, and takes nothing.
+    fn free_update(&self, key: Option<KeyId>, quota: Quota, limits: &RateLimits) -> BucketUpdate {
+        let demand = Demand { key, quota, cost: NonZeroU32::MIN };
+        let max_wait = longest_wait(limits.queue, &quota, demand.cost);
+        free(self.update_for(&demand, limits, Operation::TAKE, max_wait))
+    }
+
+    /// What tells the store that the limit's own quota has replaced another for good.
+    fn announcement(&self, key: Option<KeyId>, limits: &RateLimits) -> BucketUpdate {
+        let demand = Demand { key, quota: limits.quota, cost: NonZeroU32::MIN };
+        let max_wait = longest_wait(limits.queue, &demand.quota, demand.cost);
+        free(self.bare_update(&demand, limits, Operation::TAKE, max_wait))
+    }
+
+    fn bare_update(
+        &self,
+        Demand { key, quota, cost }: &Demand,
+        limits: &RateLimits,
+        operation: Operation,
+        max_wait: Duration,
+    ) -> BucketUpdate {
+        let longest_wait = limits.queue.map_or(Duration::ZERO, |queue| queue.max_wait);
+        BucketUpdate {
+            limiter: self.settings.name.clone(),
+            group: self.settings.group.clone(),
+            key: key.map(KeyId::shared_name),
+            charge: Charge { longest_wait, ..quota.for_store(*cost, max_wait, false) },
+            fixed_window: quota.fixed_window(),
+            operation,
+        }
+    }
+
+    /// Tells the store of a new rate for these keys, in the background.
+    pub(super) fn announce(self: &Arc<Self>, keys: Vec<Option<KeyId>>, limits: RateLimits) {
+        let (Some(store), this) = (&self.settings.store, Arc::downgrade(self)) else { return };
+        self.conversion
+            .start(store, keys, move |key| Some(this.upgrade()?.announcement(key, &limits)));
     }
 
     /// Has the store's losses made good from the mirror, for instances that have not seen a key.
     pub(super) fn watch_store(self: &Arc<Self>) {
         let (Some(store), this) = (&self.settings.store, Arc::downgrade(self)) else { return };
         store.watch_for_loss(Listener(Arc::new(move |event| {
-            this.upgrade()
-                .inspect(|this| {
-                    if event == Event::DataLost {
-                        this.restore()
-                    }
-                })
-                .is_some()
+            let Some(this) = this.upgrade() else { return false };
+            if event == Event::DataLost {
+                this.restore();
+            }
+            true
         })));
     }
 
     fn restore(self: &Arc<Self>) {
         let (Some(store), this) = (&self.settings.store, Arc::downgrade(self)) else { return };
-        self.conversion.start(store, &self.settings.name, self.meters.keys_in_debt(), move |key| {
+        self.conversion.start(store, self.meters.keys_in_debt(), move |key| {
             let this = this.upgrade()?;
             let limits = this.limits();
-            let quota = this.meters.last_quota(key, limits.quota);
-            let demand = Demand { key, quota, cost: NonZeroU32::MIN };
-            Some(this.with_known_debt(limits.free_charge(quota), &demand, &limits))
+            Some(this.free_update(key, this.meters.last_quota(key, limits.quota), &limits))
         });
     }
 
-    fn with_known_debt(&self, charge: Charge, demand: &Demand, limits: &RateLimits) -> Charge {
-        // After a change of quota, the mirror's debts are no longer in this call's terms.
-        let _unchanging = self.conversion.changing.read();
-        let is_current = self.limits().quota == limits.quota;
-        let (known_debt, known_age) = if is_current {
-            self.meters.known_debt(demand, Instant::now())
-        } else {
-            Default::default()
-        };
-        Charge { known_debt, known_age, has_plans: self.settings.has_plans, ..charge }
-    }
-
-    /// Mirrors what the store said. Gives the latest limits if the call's quota has been replaced.
-    fn learn(
+    /// Mirrors what the store said, unless it has since said something else.
+    pub(super) fn mirror(
         &self,
+        shared: &SharedKey,
         demand: Demand,
         limits: &RateLimits,
-        charged: Charged,
-        admitted: bool,
+        balance: Balance,
         sent: Instant,
-    ) -> Option<RateLimits> {
+    ) {
         let (_unchanging, latest) = (self.conversion.changing.read(), self.limits());
+        let mut state = shared.state.lock();
+        let is_latest = sent >= state.mirrored;
+        state.mirrored = state.mirrored.max(sent);
         if demand.quota != limits.quota || latest.quota == limits.quota {
-            self.meters.learn(&demand, charged, admitted, sent);
-            return None;
-        }
-        let quota = latest.quota;
-        let debt = quota.take_over(nanos(charged.debt), &limits.quota);
-        let converted = Charged { wait: Duration::ZERO, debt: Duration::from_nanos(debt) };
-        self.meters.learn(&Demand { quota, ..demand }, converted, admitted, sent);
-        Some(latest)
-    }
-
-    async fn decide_without_store(
-        self: &Arc<Self>,
-        demand: Demand,
-        limits: RateLimits,
-    ) -> Result<LimitPermit, Refusal> {
-        match limits.without_store {
-            WithoutStore::Allow => Ok(LimitPermit(None)),
-            WithoutStore::Refuse => self.refuse(&demand, RETRY_WITHOUT_STORE),
-            WithoutStore::LimitLocally => {
-                self.admit_locally(&demand, &limits).decided().await.map(Option::unwrap_or_default)
+            if is_latest {
+                self.meters.mirror(&demand, balance, sent);
             }
+            return;
         }
+        let debt = Duration::from_nanos(latest.quota.take_over(nanos(balance.debt), &limits.quota));
+        let converted = Balance { wait: Duration::ZERO, debt, ..balance };
+        self.meters.mirror(&Demand { quota: latest.quota, ..demand }, converted, sent);
+        // The update may have landed after the conversion, and undone it.
+        let (store, update) = (self.settings.store.clone(), self.announcement(demand.key, &latest));
+        tokio::spawn(async move { store?.send(&[update]).await.ok() });
     }
+}
+
+fn free(update: BucketUpdate) -> BucketUpdate {
+    BucketUpdate { charge: Charge { cost: 0, ..update.charge }, ..update }
 }

@@ -1,97 +1,203 @@
-use std::{hash::Hash, num::NonZeroU32, sync::Arc};
+use std::{hash::Hash, num::NonZeroU32, time::Duration};
 
-use seawall_core::{Rejection, watch::Watched};
+use seawall_core::{
+    Rejection,
+    admission::Decision,
+    watch::{Command, CommandFuture, Visit, Watched},
+};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Buckets, Plan, meters::Demand, quota::Quota};
-use crate::key::{Access, KeyId, RequestKey};
+use super::{
+    Reservation, debit::Debit, meters::Demand, operator, plans::PlanChoice, request::Bucket,
+    reservation::confirmed, transaction::Transaction,
+};
+use crate::{
+    key::{Access, KeyId},
+    store::{Operation, StoreError},
+    util::queue::QueueLimits,
+};
 
-/// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it: from its one bucket, or from
-/// one [`key`](Self::key)'s.
+/// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it, for work that does not go through
+/// a tower service: from its one bucket, or from one [`key`](Self::key)'s.
+///
+/// Its async methods ask a shared store. The others go by what this instance knows. Where there are
+/// [several limits](super::RateLimitBuilder::and), it acts on them all.
 #[derive(Clone, Debug)]
-pub struct RateLimitHandle {
-    buckets: Arc<Buckets>,
-    key: Option<KeyId>,
-    /// What the limiter read from a request, if the handle was made for one.
-    request: Option<(Access, Option<Plan>)>,
-}
+pub struct RateLimitHandle(pub(super) Vec<Bucket>);
 
 impl RateLimitHandle {
-    pub(super) fn new(buckets: Arc<Buckets>) -> Self {
-        Self { buckets, key: None, request: None }
-    }
-
-    pub(super) fn for_request(buckets: Arc<Buckets>, key: RequestKey, plan: Option<Plan>) -> Self {
-        Self { buckets, key: key.id, request: Some((key.access, plan)) }
-    }
-
     /// A handle on one key's bucket. Give what the key's closure returns, a `&str` for a header,
     /// host or route, or an `IpAddr` (for IPv6, the prefix) for a client. For several keys, give a
     /// tuple of them. An integer may be of any type, except inside a tuple for a shared limiter.
     ///
     /// A key does not tell its plan, so the handle goes by that of the key's latest call, for as
     /// long as its bucket is not full. [`RateLimit::handle_for`](super::RateLimit::handle_for)
-    /// always knows the plan.
+    /// always knows the plan, and suits limits that have different keys.
     pub fn key(&self, key: impl Hash) -> Self {
-        let settings = &self.buckets.settings;
-        let key = match settings.store {
-            Some(_) => KeyId::of_shared_key(key, settings.key_size),
-            None => KeyId::of(key),
+        let has_any_key = self.0.iter().any(|bucket| bucket.buckets.settings.has_key);
+        let for_key = |Bucket { buckets, .. }: &Bucket| {
+            let settings = &buckets.settings;
+            let key = (settings.has_key || !has_any_key).then(|| match settings.store {
+                Some(_) => KeyId::of_shared_key(&key, settings.key_size),
+                None => KeyId::of(&key),
+            });
+            Bucket {
+                buckets: buckets.clone(),
+                key,
+                access: Access::Limited,
+                plan: PlanChoice::Latest,
+            }
         };
-        Self { buckets: self.buckets.clone(), key: Some(key), request: None }
+        Self(self.0.iter().map(for_key).collect())
+    }
+
+    /// A handle on just the limit that has this [name](super::RateLimitBuilder::name).
+    pub fn limit(&self, name: &str) -> Option<Self> {
+        let is_named = |bucket: &&Bucket| {
+            let settings = &bucket.buckets.settings;
+            *settings.name == *name || settings.label() == name
+        };
+        Some(Self(vec![self.0.iter().find(is_named)?.clone()]))
+    }
+
+    /// How many tokens the bucket holds now, as far as this instance knows.
+    pub fn remaining(&self) -> u32 {
+        let left = |bucket: &Bucket| {
+            let quota = bucket.quota(&bucket.buckets.limits());
+            bucket.buckets.meters.allowance(bucket.key, quota, Instant::now()).0
+        };
+        self.0.iter().map(left).min().unwrap_or_default()
     }
 
     /// How many tokens the bucket holds now.
-    pub fn remaining(&self) -> u32 {
-        self.buckets.meters.allowance(self.key, self.quota(), Instant::now()).0
+    pub async fn available(&self) -> Result<u32, StoreError> {
+        let mut least = u32::MAX;
+        for bucket in self.with_plans().await {
+            let quota = bucket.quota(&bucket.buckets.limits());
+            least = least.min(bucket.buckets.available(bucket.key, quota).await?);
+        }
+        Ok(least)
     }
 
     /// How many calls wait for tokens.
     pub fn queued(&self) -> usize {
-        self.buckets.queued(self.key)
+        self.0.iter().map(|bucket| bucket.buckets.queued(bucket.key)).sum()
     }
 
-    /// How many calls the whole limiter has refused, or in shadow would have.
+    /// How many calls the whole limiter has refused, or in shadow would have. A call counts for each
+    /// limit that refused it.
     pub fn refused(&self) -> u64 {
-        self.buckets.refused.get()
+        self.0.iter().map(|bucket| bucket.buckets.refused.get()).sum()
     }
 
     /// How many keys have a bucket that is not full.
     pub fn keys(&self) -> usize {
-        self.buckets.meters.keys(self.buckets.limits().quota)
+        self.0
+            .iter()
+            .map(|Bucket { buckets, .. }| buckets.meters.keys(buckets.limits().quota))
+            .sum()
     }
 
-    /// Takes tokens, without waiting, for work that does not go through a tower service. Like the
-    /// rest of the handle it goes by this instance's buckets, and does not ask a shared store.
+    /// Takes tokens from this instance's bucket, without waiting and without asking a shared store.
     pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
-        match (self.request.map_or(Access::Limited, |(access, _)| access), NonZeroU32::new(cost)) {
-            (Access::Denied, _) => Err(Rejection::Denied),
-            (Access::Exempt, _) | (_, None) => Ok(()),
-            (Access::Limited, Some(cost)) => {
-                let demand = Demand { key: self.key, quota: self.quota(), cost };
-                self.buckets.try_take(&demand).map_err(|refusal| refusal.why)
-            }
+        let mut debits = debits(self.0.clone(), cost, Duration::ZERO)?;
+        debits.iter_mut().for_each(|debit| debit.shared = None);
+        match Transaction::new(debits).decide(drop) {
+            Decision::Refuse(refusal) => Err(refusal.why),
+            _ => Ok(()),
         }
     }
 
-    fn quota(&self) -> Quota {
-        let limits = self.buckets.limits();
-        match self.request {
-            Some((_, plan)) => limits.quota_under(plan),
-            None => self.buckets.meters.last_quota(self.key, limits.quota),
-        }
+    /// Takes tokens if they are there. The cost can be an estimate, which is settled afterwards.
+    ///
+    /// If some of several limits are [`metered`](super::RateLimitBuilder::metered), it is theirs,
+    /// and the others are charged 1.
+    pub async fn acquire(&self, cost: u32) -> Result<Reservation, Rejection> {
+        self.acquire_within(cost, Duration::ZERO).await
     }
+
+    /// As [`acquire`](Self::acquire), but waits for its turn. It is refused at once if that is
+    /// further off than `max_wait`.
+    pub async fn acquire_within(
+        &self,
+        cost: u32,
+        max_wait: Duration,
+    ) -> Result<Reservation, Rejection> {
+        let debits = debits(self.with_plans().await, cost, max_wait)?;
+        let taken = Transaction::new(debits).decide(Reservation).decided().await;
+        Ok(taken.map_err(|refusal| refusal.why)?.unwrap_or(Reservation(Vec::new())))
+    }
+
+    /// Gives back tokens that were taken lately. A bucket never holds more than its burst.
+    ///
+    /// It fails if a shared store cannot be reached. The change then holds only on this instance.
+    pub async fn refund(&self, tokens: u32) -> Result<(), StoreError> {
+        let Some(tokens) = NonZeroU32::new(tokens) else { return Ok(()) };
+        self.adjust(tokens, Operation::Refund { age: Duration::ZERO }).await
+    }
+
+    /// Forgets all that the bucket has spent. It fails as [`refund`](Self::refund) does.
+    pub async fn reset(&self) -> Result<(), StoreError> {
+        self.adjust(NonZeroU32::MIN, Operation::Reset).await
+    }
+
+    async fn adjust(&self, cost: NonZeroU32, operation: Operation) -> Result<(), StoreError> {
+        let adjust = |bucket: Bucket| {
+            let quota = bucket.quota(&bucket.buckets.limits());
+            bucket.buckets.adjust(Demand { key: bucket.key, quota, cost }, operation)
+        };
+        confirmed(self.with_plans().await.into_iter().map(adjust).collect()).await
+    }
+
+    async fn with_plans(&self) -> Vec<Bucket> {
+        let mut buckets = self.0.clone();
+        for bucket in &mut buckets {
+            bucket.plan.look_up().await;
+        }
+        buckets
+    }
+}
+
+fn debits(buckets: Vec<Bucket>, cost: u32, max_wait: Duration) -> Result<Vec<Debit>, Rejection> {
+    if buckets.iter().any(|bucket| bucket.access == Access::Denied) {
+        return Err(Rejection::Denied);
+    }
+    let has_metered = buckets.iter().any(|bucket| bucket.buckets.latest.load().0.metered);
+    let debit = |bucket: Bucket| {
+        // Beside a metered limit, the others count calls.
+        let is_per_call = has_metered && !bucket.buckets.latest.load().0.metered;
+        let mut debit = bucket.debit(if is_per_call { 1 } else { cost })?;
+        // A queue of no length keeps a call that will not wait from passing those that do.
+        let length = if max_wait.is_zero() { 0 } else { usize::MAX };
+        let has_queue = debit.queue.is_some() || length > 0;
+        debit.queue = has_queue.then_some(QueueLimits { length, max_wait });
+        debit.trusts_mirror = false;
+        Some(debit)
+    };
+    Ok(buckets.into_iter().filter_map(debit).collect())
 }
 
 impl Watched for RateLimitHandle {
     fn snapshot(&self) -> Option<Value> {
+        let [only] = &self.0[..] else { return None };
         Some(json!({
             "type": "rate_limit",
             "queued": self.queued(),
             "refused": self.refused(),
             "key_count": self.keys(),
-            "settings": self.buckets.latest.load().0,
+            "settings": only.buckets.latest.load().0,
         }))
+    }
+
+    fn command(&self, command: Command) -> Option<CommandFuture> {
+        let Command::Reset(key) = command else { return None };
+        Some(Box::pin(operator::reset(self.clone(), key)))
+    }
+
+    fn members(&self, visit: &mut Visit<'_>) {
+        for bucket in self.0.iter().filter(|_| self.0.len() > 1) {
+            visit(bucket.buckets.settings.label(), &Self(vec![bucket.clone()]));
+        }
     }
 }

@@ -1,13 +1,19 @@
 //! What one key has spent, in each shape of limiter. Times are nanoseconds on the limiter's clock.
 
-use std::{collections::VecDeque, num::NonZeroU32, time::Duration};
+use std::{num::NonZeroU32, time::Duration};
 
 use super::{
     gcra,
+    log::Log,
     quota::{Quota, Shape},
     warm_up::WarmUp,
+    window::Window,
 };
-use crate::{key::Claim, store::Charged, util::time::nanos};
+use crate::{
+    key::Claim,
+    store::{Balance, Operation},
+    util::time::{FOREVER, nanos},
+};
 
 /// A call that leaves a window this soon may have left it by the time that a store is told.
 const IN_TRANSIT: Duration = Duration::from_secs(1);
@@ -26,19 +32,7 @@ enum Detail {
     /// How many of the tokens that a cold limiter has stored up have been used.
     Warmth(f64),
     Log(Box<Log>),
-}
-
-/// The calls in a sliding window, oldest first.
-#[derive(Debug, Default)]
-struct Log {
-    calls: VecDeque<(u64, u32)>,
-    total: u64,
-    /// A shared store has refused calls of this cost until the meter's `due`.
-    refused_cost: u32,
-    /// The most of any plan that the key has had. It may go back to that plan, so calls are kept
-    /// for as long as they could matter there.
-    longest_period: u64,
-    largest_count: u32,
+    Window(Window),
 }
 
 impl Meter {
@@ -46,6 +40,7 @@ impl Meter {
         let detail = match quota.shape {
             Shape::TokenBucket | Shape::LeakyBucket => Detail::Bucket,
             Shape::WarmUp { .. } => Detail::Warmth(0.0),
+            Shape::FixedWindow | Shape::CalendarWindow => Detail::Window(Window::default()),
             Shape::SlidingWindow => {
                 let mut log = Box::<Log>::default();
                 log.cover(&quota);
@@ -59,15 +54,29 @@ impl Meter {
         Self { quota, due: full_at, detail: Detail::Bucket }
     }
 
-    /// Goes over to another quota of the same shape. What has been spent stays spent.
+    /// Goes over to another quota. What has been spent stays spent. Only a token bucket and a
+    /// fixed window can turn into each other.
     pub(super) fn follow(&mut self, quota: &Quota, now: u64) {
         if self.quota == *quota {
             return;
         }
-        match &mut self.detail {
-            Detail::Bucket => self.due = now + quota.convert(self.debt(now), &self.quota),
-            Detail::Log(log) => log.cover(quota),
-            Detail::Warmth(_) => {}
+        let debt = match self.detail {
+            Detail::Window(window) => {
+                window.at(&self.quota, now).spent.saturating_mul(self.quota.interval)
+            }
+            _ => self.debt(now),
+        };
+        match (&mut self.detail, quota.shape.is_fixed_window()) {
+            (Detail::Bucket, true) => {
+                let window =
+                    Window::default().spend(quota, debt.div_ceil(self.quota.interval), now);
+                (self.detail, self.due) = (Detail::Window(window), 0);
+            }
+            (Detail::Bucket | Detail::Window(_), false) => {
+                (self.detail, self.due) = (Detail::Bucket, now + quota.convert(debt, &self.quota));
+            }
+            (Detail::Log(log), _) => log.cover(quota),
+            (Detail::Window(_) | Detail::Warmth(_), _) => {}
         }
         self.quota = *quota;
     }
@@ -76,8 +85,10 @@ impl Meter {
     /// owes no more than it now holds.
     pub(super) fn retune(&mut self, quota: &Quota, now: u64) {
         self.follow(quota, now);
-        if matches!(self.detail, Detail::Bucket) {
-            self.due = self.due.min(now + quota.whole_debt());
+        match &mut self.detail {
+            Detail::Bucket => self.due = self.due.min(now + quota.whole_debt()),
+            Detail::Window(window) => *window = window.retune(quota, now),
+            Detail::Log(_) | Detail::Warmth(_) => {}
         }
     }
 
@@ -96,6 +107,9 @@ impl Meter {
     /// How long until a call passes at the soonest, behind others whose costs add up to `ahead`.
     pub(super) fn wait(&self, ahead: u64, cost: NonZeroU32, now: u64) -> Duration {
         let (quota, debt) = (&self.quota, Duration::from_nanos(self.debt(now)));
+        if let Detail::Window(window) = self.detail {
+            return window.wait(quota, ahead + u64::from(cost.get()), now);
+        }
         let Detail::Log(log) = &self.detail else {
             let replay = quota.burst_for(cost).saturating_sub(cost.get());
             return (debt + quota.time_for(ahead)).saturating_sub(quota.time_for(replay.into()));
@@ -124,6 +138,10 @@ impl Meter {
                 let spent = if self.due > now { burst } else { log.within(period, now) };
                 (spent, log.calls.back().map_or(0, |(made, _)| made + period).max(self.due))
             }
+            Detail::Window(window) => {
+                let open = window.at(&self.quota, now);
+                (open.spent, open.expires.max(open.end))
+            }
             _ => (self.debt(now).div_ceil(self.quota.interval), self.due),
         };
         (burst.saturating_sub(spent) as u32, Duration::from_nanos(full_at.saturating_sub(now)))
@@ -142,31 +160,72 @@ impl Meter {
                 }
                 _ => Claim::Lapsed,
             },
+            // A window's end says nothing of how much it has spent.
+            ((left, _), shape) if shape.is_fixed_window() => {
+                Claim::Weak { rank: nanos(self.quota.time_for((self.quota.count - left).into())) }
+            }
             ((_, reset), _) => Claim::Weak { rank: nanos(reset) },
         }
     }
 
-    /// Takes in what a shared store decided about a call that was sent to it at `sent`.
-    pub(super) fn learn(&mut self, cost: NonZeroU32, charged: Charged, admitted: bool, sent: u64) {
+    /// Does to this meter what a store would.
+    pub(super) fn adjust(&mut self, operation: Operation, tokens: NonZeroU32, now: u64) {
+        let taken_at = match operation {
+            Operation::Take { .. } | Operation::Spend => return self.spend(tokens, now),
+            Operation::Reset => return *self = Self::new(self.quota),
+            Operation::Refund { age } => now.saturating_sub(nanos(age)),
+        };
         match &mut self.detail {
-            Detail::Log(_) if admitted => self.spend(cost, sent),
-            Detail::Log(log) => {
-                (log.refused_cost, self.due) = (cost.get(), sent + nanos(charged.wait))
+            Detail::Window(window) => {
+                *window = window.refund(&self.quota, tokens.get().into(), taken_at, now);
             }
-            _ => self.due = self.due.max(sent + nanos(charged.debt)),
+            Detail::Log(log) => {
+                log.refund(tokens.get(), taken_at);
+                self.due = 0;
+            }
+            Detail::Bucket | Detail::Warmth(_) => {
+                self.due = self.due.saturating_sub(nanos(self.quota.time_for(tokens.get().into())));
+            }
         }
     }
 
-    /// The least debt that a shared store can have for this key.
-    pub(super) fn known_debt(&self, now: u64) -> Duration {
-        let Detail::Log(log) = &self.detail else { return Duration::from_nanos(self.debt(now)) };
-        self.quota.time_for(log.within(nanos(self.quota.period), now + nanos(IN_TRANSIT)))
+    /// Takes in what a shared store said to an update of this cost that was sent to it at `sent`. A
+    /// sliding window learns only of a refusal.
+    pub(super) fn mirror(&mut self, cost: u32, balance: Balance, sent: u64) {
+        match &mut self.detail {
+            Detail::Log(log) => (log.refused_cost, self.due) = (cost, sent + nanos(balance.wait)),
+            Detail::Window(window) => *window = Window::mirrored(&self.quota, balance, sent),
+            Detail::Bucket | Detail::Warmth(_) => self.due = sent + nanos(balance.debt),
+        }
     }
 
-    /// How long ago a window's latest call was made.
+    /// The least debt that a shared store can have for this key, unless some has been forgiven.
+    pub(super) fn known_debt(&self, now: u64) -> Duration {
+        let arrival = now + nanos(IN_TRANSIT);
+        match &self.detail {
+            Detail::Log(log) => self.quota.time_for(log.within(nanos(self.quota.period), arrival)),
+            Detail::Window(window) => {
+                let open = window.at(&self.quota, now);
+                self.quota.time_for(if arrival < open.end { open.spent } else { 0 })
+            }
+            Detail::Bucket | Detail::Warmth(_) => Duration::from_nanos(self.debt(now)),
+        }
+    }
+
+    /// How long ago a sliding window's latest call was made, or a fixed window began.
     pub(super) fn known_age(&self, now: u64) -> Duration {
-        let Detail::Log(log) = &self.detail else { return Duration::ZERO };
-        Duration::from_nanos(log.calls.back().map_or(0, |(made, _)| now.saturating_sub(*made)))
+        Duration::from_nanos(match &self.detail {
+            Detail::Log(log) => log.calls.back().map_or(0, |(made, _)| now.saturating_sub(*made)),
+            Detail::Window(window) => {
+                (now + nanos(self.quota.period)).saturating_sub(window.at(&self.quota, now).end)
+            }
+            Detail::Bucket | Detail::Warmth(_) => 0,
+        })
+    }
+
+    /// When a bucket is full.
+    pub(super) fn full_at(&self) -> u64 {
+        self.due
     }
 
     fn debt(&self, now: u64) -> u64 {
@@ -176,6 +235,9 @@ impl Meter {
     fn spend(&mut self, cost: NonZeroU32, at: u64) {
         match (&mut self.detail, self.quota.shape) {
             (Detail::Log(log), _) => log.push(cost.get(), at),
+            (Detail::Window(window), _) => {
+                *window = window.spend(&self.quota, cost.get().into(), at)
+            }
             (Detail::Warmth(warmth), Shape::WarmUp { period, cold_factor }) => {
                 let curve =
                     WarmUp::new(self.quota.interval as f64, nanos(period) as f64, cold_factor);
@@ -184,47 +246,11 @@ impl Meter {
                 (*warmth, self.due) =
                     (after, at + nanos(Duration::from_nanos(time.round() as u64)));
             }
-            _ => {}
+            _ => {
+                let added = nanos(self.quota.time_for(cost.get().into()));
+                self.due = at + (self.debt(at) + added).min(2 * nanos(FOREVER));
+            }
         }
-    }
-}
-
-impl Log {
-    fn cover(&mut self, quota: &Quota) {
-        self.longest_period = self.longest_period.max(nanos(quota.period));
-        self.largest_count = self.largest_count.max(quota.count);
-    }
-
-    /// The tokens taken in the period up to now.
-    fn within(&self, period: u64, now: u64) -> u64 {
-        let gone = self.calls.iter().take_while(|(made, _)| made + period <= now);
-        self.total - gone.map(|(_, cost)| u64::from(*cost)).sum::<u64>()
-    }
-
-    fn matters_until(&self) -> u64 {
-        self.calls.back().map_or(0, |(made, _)| made + self.longest_period)
-    }
-
-    fn push(&mut self, cost: u32, at: u64) {
-        // A call no longer matters once it is too old for every plan, or later ones fill them all.
-        while let Some((_, gone)) = self.calls.pop_front_if(|(made, oldest)| {
-            *made + self.longest_period <= at
-                || self.total - u64::from(*oldest) >= self.largest_count.into()
-        }) {
-            self.total -= u64::from(gone);
-        }
-        // Threads may read the clock in one order and come here in another.
-        self.calls.push_back((self.calls.back().map_or(at, |(latest, _)| at.max(*latest)), cost));
-        self.total += u64::from(cost);
-    }
-
-    /// When the call was made with which this many tokens will have left the window.
-    fn when_gone(&self, tokens: u64) -> Option<u64> {
-        let mut left = tokens.checked_sub(1)?;
-        let is_the_one = |(_, cost): &&(u64, u32)| {
-            left.checked_sub((*cost).into()).map(|rest| left = rest).is_none()
-        };
-        self.calls.iter().find(is_the_one).map(|(made, _)| *made)
     }
 }
 

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     key::{KeyId, KeyTable},
-    store::Charged,
+    store::{Balance, Operation},
     util::{
         sync::{AtomicU64, Mutex},
-        time::{Epoch, nanos},
+        time::Epoch,
     },
 };
 
@@ -40,9 +40,10 @@ enum MeterTable {
 }
 
 impl Meters {
-    pub(super) fn new(quota: Quota, has_plans: bool, max_keys: usize) -> Self {
+    /// `can_differ` says whether a key may come to have a quota of another shape, or another than its neighbours.
+    pub(super) fn new(quota: Quota, can_differ: bool, max_keys: usize) -> Self {
         let table = match quota.shape {
-            Shape::TokenBucket | Shape::LeakyBucket if !has_plans => {
+            Shape::TokenBucket | Shape::LeakyBucket if !can_differ => {
                 MeterTable::Buckets(KeyTable::new(AtomicU64::new(0), max_keys))
             }
             _ => MeterTable::Any(KeyTable::new(Mutex::new(Meter::new(quota)), max_keys)),
@@ -62,13 +63,21 @@ impl Meters {
         self.change(demand, now, in_bucket, |meter| meter.charge(demand.cost, at))
     }
 
-    pub(super) fn learn(&self, demand: &Demand, charged: Charged, admitted: bool, sent: Instant) {
-        let at = self.epoch.nanos_at(sent);
-        let in_bucket =
-            |bucket: &AtomicU64| _ = bucket.fetch_max(at + nanos(charged.debt), Relaxed);
-        self.change(demand, sent, in_bucket, |meter| {
-            meter.learn(demand.cost, charged, admitted, at)
-        });
+    /// As [`Meter::adjust`].
+    pub(super) fn adjust(&self, demand: &Demand, operation: Operation, now: Instant) {
+        // A key that has no room would otherwise reset the meter that all such keys share.
+        if operation != Operation::Reset || self.has(demand.key) {
+            self.modify(demand, now, |meter, now| meter.adjust(operation, demand.cost, now));
+        }
+    }
+
+    /// As [`Meter::mirror`].
+    pub(super) fn mirror(&self, demand: &Demand, balance: Balance, sent: Instant) {
+        self.modify(demand, sent, |meter, sent| meter.mirror(demand.cost.get(), balance, sent));
+    }
+
+    pub(super) fn can_hold(&self, shape: Shape) -> bool {
+        matches!(self.table, MeterTable::Any(_)) || !shape.is_fixed_window()
     }
 
     /// As [`Meter::wait`].
@@ -143,6 +152,24 @@ impl Meters {
                 is_concerned
             }),
         }
+    }
+
+    fn has(&self, key: Option<KeyId>) -> bool {
+        match &self.table {
+            MeterTable::Buckets(table) => table.peek(key, |_| ()).is_some(),
+            MeterTable::Any(table) => table.peek(key, |_| ()).is_some(),
+        }
+    }
+
+    fn modify(&self, demand: &Demand, now: Instant, modify: impl Fn(&mut Meter, u64)) {
+        let at = self.epoch.nanos_at(now);
+        let modified = |full_at| {
+            let mut meter = Meter::bucket(demand.quota, full_at);
+            modify(&mut meter, at);
+            Some(meter.full_at())
+        };
+        let in_bucket = |bucket: &AtomicU64| _ = bucket.fetch_update(Relaxed, Relaxed, modified);
+        self.change(demand, now, in_bucket, |meter| modify(meter, at));
     }
 
     #[inline]

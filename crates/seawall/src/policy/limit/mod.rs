@@ -16,20 +16,23 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A **token bucket** lets a burst through at once, and in any interval `t` admits at most
-//! `burst + rate × t`. It refuses at once, unless `queue` or `max_wait` is set. A **leaky bucket**
-//! (`.leaky_bucket(queue)`) has no burst: calls leave evenly spaced, and those that find the queue
-//! full are refused.
+//! | Shape | Chosen by | Admits |
+//! |---|---|---|
+//! | Token bucket (GCRA) | A period under an hour, or `burst` | A burst at once, and in any interval `t` at most `burst + rate × t` |
+//! | Fixed window | A period of an hour or more, `fixed_window` or `calendar_window` | The count in each window, which starts with a key's first call or by the UTC calendar |
+//! | Sliding window | `sliding_window` | Never more than the count in any one period |
+//! | Leaky bucket | `leaky_bucket` | No burst: calls leave evenly spaced, and those that find the queue full are refused |
+//! | Warm-up | `warm_up` | As a leaky bucket, but slower at first, as Guava's `SmoothWarmingUp` does |
 //!
-//! A **sliding window** (`.sliding_window()`) never admits more than the count in any one period. A
-//! **warm-up** (`.warm_up(period)`) spaces calls like a leaky bucket, but starts slower, as Guava's
-//! `SmoothWarmingUp` does. Any shape can give each key [its own rate](RateLimitBuilder::plan_by), or
-//! run in [shadow](RateLimitBuilder::shadow) to show what it would refuse.
+//! The first three refuse at once, unless `queue` or `max_wait` is set. Any shape can give each key
+//! [its own rate](RateLimitBuilder::plan_by), or run in [shadow](RateLimitBuilder::shadow) to show
+//! what it would refuse.
 //!
 //! | Setting | Default |
 //! |---|---|
 //! | `burst` | the count for one period |
 //! | `cost_by` | 1 |
+//! | `metered`, `refund_if`, `reset_if` | off: a call pays its cost however it ends |
 //! | `queue` | none; 1,024 for a warm-up, or if only `max_wait` is set |
 //! | `max_wait` | 1 s, plus a warm-up's period or the time that a leaky bucket's queue takes to drain |
 //! | `cold_factor` | 3 |
@@ -38,83 +41,131 @@
 //! | `shared` | no: each instance has its own buckets |
 //! | `without_store` | each instance applies the whole limit by itself |
 //!
+//! # Several limits, and costs that are known afterwards
+//!
+//! A call is charged to all of a layer's limits or to none. A [metered](RateLimitBuilder::metered)
+//! limit takes an estimate, and the code inside tells it the real [`Cost`].
+//!
+//! ```
+//! use axum::{Router, routing::post};
+//! use seawall::{http::Parts, limit::{Cost, Ending}, prelude::*};
+//!
+//! let calls = RateLimit::per_second(10).name("calls");
+//! let words = RateLimit::per_day(10_000).name("words").cost_by(|_: &Parts| 100).metered();
+//! let limit = calls.and(words).by_header("x-api-key").refund_if(Ending::Failed).quota_headers();
+//!
+//! async fn echo(text: String) -> String {
+//!     Cost::current().add(text.split_whitespace().count() as u32);
+//!     text
+//! }
+//! let app: Router = Router::new().route("/echo", post(echo)).layer(limit.build()?.http());
+//! # Ok::<(), seawall::ConfigError>(())
+//! ```
+//!
+//! # Locking out after failures
+//!
+//! Each attempt takes its token before it is made, so concurrent guesses cannot pass the limit.
+//!
+//! ```
+//! use seawall::{Error, limit::Ending, prelude::*};
+//!
+//! struct Login {
+//!     account: String,
+//!     address: std::net::IpAddr,
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), seawall::ConfigError> {
+//! let accounts = RateLimit::per_hour(5).by_key(|it: &Login| it.account.clone()).reset_if(Ending::Served);
+//! // A success must not reset an address, or a guesser could log in to an account of its own.
+//! let addresses = RateLimit::per_hour(20).by_key(|it: &Login| it.address).refund_if(Ending::Served);
+//! let logins = accounts.and(addresses).build()?;
+//!
+//! for guess in 1..=6 {
+//!     let login = Login { account: "ada".into(), address: [192, 0, 2, 1].into() };
+//!     // A wrong password must be an `Err`, since any `Ok` is a success.
+//!     let result = logins.run_with(login, async || Err::<(), _>("wrong password")).await;
+//!     assert_eq!(matches!(result, Err(Error::Rejected(_))), guess == 6);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # Waiting
+//!
 //! Waiters go in order of arrival and hold no tokens, so one that leaves wastes nothing. tokio's
 //! timer ticks each millisecond. A waiter that it wakes up to 2 ms late does not delay those
-//! behind it, so that rates above 1,000 a second are reached.
+//! behind it, so that rates above 1,000 a second are reached. Under several limits, a call waits
+//! only if each limit that refuses it lets calls wait.
 //!
-//! A [shared](RateLimitBuilder::shared) limiter gives each waiter its turn in the store when it
-//! arrives, so there a waiter that leaves does not make room: its turn goes unused.
+//! A [shared](RateLimitBuilder::shared) limiter with one limit gives each waiter its turn in the
+//! store when it arrives, so there a waiter that leaves does not make room: its turn goes unused.
 //!
-//! Every refusal has `Retry-After`, rounded up to at least 1. `quota_headers` adds `RateLimit` and
-//! `RateLimit-Policy` as in draft-ietf-httpapi-ratelimit-headers-11. Its `r` is the tokens that are
-//! left, and its `t` the seconds until there is another.
+//! # Headers
+//!
+//! Every refusal has `Retry-After`: the longest of its limits' waits, rounded up to at least 1.
+//! `quota_headers` adds `RateLimit` and `RateLimit-Policy` as in
+//! draft-ietf-httpapi-ratelimit-headers-11, with an item for each limit. Its `r` is the tokens that
+//! are left, and its `t` the seconds until there is another.
 
 mod buckets;
+mod builder;
 mod conversion;
+mod debit;
 mod fleet;
 mod gcra;
 mod handle;
+mod log;
 mod meter;
 mod meters;
+mod operator;
 mod permit;
+mod plans;
 mod quota;
+mod request;
+mod reservation;
 mod settings;
+mod shared_key;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod warm_up;
+mod window;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+pub use seawall_core::{Ending, context::Cost};
 use seawall_core::{
-    admission::{Admission, AdmissionLayer, AdmissionService, Decision},
+    admission::{AdmissionLayer, AdmissionService},
     policy::Policy,
     protocol::{ProtocolKind, ServiceId},
     run_methods,
     settings::Configurable,
-    watch::Watched,
+    watch::{Command, CommandFuture, Visit, Watched},
 };
 use serde_json::Value;
 
-use self::settings::Rate;
-pub(crate) use self::{buckets::Buckets, permit::LimitPermit, settings::Settings};
-pub use self::{
-    fleet::WithoutStore, handle::RateLimitHandle, quota::Plan, settings::RateLimitBuilder,
+use self::{
+    buckets::Buckets,
+    plans::PlanChoice,
+    request::{Bucket, Limit, LimitExtractor, Limits},
+    settings::Rate,
 };
+pub use self::{
+    builder::RateLimitBuilder, fleet::WithoutStore, handle::RateLimitHandle, quota::Plan,
+    reservation::Reservation,
+};
+pub(crate) use self::{permit::LimitPermit, settings::Settings};
 use crate::{
-    key::{Extract, Extractor, Global, PerRequest, RequestFn},
+    key::{Access, Extract, Extractor, Global, PerRequest},
     util::{admission_by_layer, into_layer, plain_layer},
 };
 
-/// A layer that admits calls at no more than a set rate.
+/// A layer that admits calls at no more than a set rate, or than each of several.
 #[derive(Clone, Debug)]
-pub struct RateLimit<K: Extractor = Global>(AdmissionLayer<KeyedBuckets<K>>);
-
-/// A limiter's buckets, and how it reads a request.
-#[derive(Clone, Debug)]
-struct KeyedBuckets<K: Extractor> {
-    buckets: Arc<Buckets>,
-    extractor: K,
-    cost: RequestFn<K, u32>,
-    plan: RequestFn<K, Option<Plan>>,
-}
-
-impl<T, K: Extract<T>> Admission<T> for KeyedBuckets<K> {
-    type Permit = LimitPermit;
-
-    #[inline]
-    fn admit(&self, request: &T) -> Decision<LimitPermit> {
-        self.extractor.key(request).decide(|key| {
-            self.buckets.admit(
-                key,
-                self.cost.call(request).unwrap_or(1),
-                self.plan.call(request).flatten(),
-            )
-        })
-    }
-}
+pub struct RateLimit<K: Extractor = Global>(AdmissionLayer<Limits<K>>);
 
 impl RateLimit {
-    /// A token bucket that gains `count` tokens in each `period`, evenly spaced.
+    /// `count` tokens in each `period`: a token bucket, or from an hour on a fixed window.
     pub fn per(count: u32, period: Duration) -> RateLimitBuilder {
         RateLimitBuilder::new(Settings { rate: Rate { count, period }, ..Settings::default() })
     }
@@ -129,9 +180,14 @@ impl RateLimit {
         Self::per(count, Duration::from_mins(1))
     }
 
-    /// A token bucket that gains `count` tokens an hour.
+    /// `count` tokens in the hour from a key's first call.
     pub fn per_hour(count: u32) -> RateLimitBuilder {
         Self::per(count, Duration::from_hours(1))
+    }
+
+    /// `count` tokens in the 24 hours from a key's first call.
+    pub fn per_day(count: u32) -> RateLimitBuilder {
+        Self::per(count, Duration::from_hours(24))
     }
 }
 
@@ -140,33 +196,34 @@ impl<K: Extractor> RateLimit<K> {
 
     /// A handle that reads this limiter and takes tokens from it.
     pub fn handle(&self) -> RateLimitHandle {
-        RateLimitHandle::new(self.buckets().clone())
+        let bucket = |limit: &Limit<K>| Bucket {
+            buckets: limit.buckets.clone(),
+            key: None,
+            access: Access::Limited,
+            plan: PlanChoice::Latest,
+        };
+        RateLimitHandle(self.limits().iter().map(bucket).collect())
     }
 
-    fn buckets(&self) -> &Arc<Buckets> {
-        &self.0.policy().buckets
+    fn limits(&self) -> &[Limit<K>] {
+        &self.0.policy().0
+    }
+
+    /// The same limiter, with other ways of reading requests.
+    fn reading<M: Extractor>(
+        &self,
+        map: impl Fn(&LimitExtractor<K>) -> LimitExtractor<M>,
+    ) -> RateLimit<M> {
+        let limit =
+            |it: &Limit<K>| Limit { buckets: it.buckets.clone(), extractor: map(&it.extractor) };
+        RateLimit(self.0.with_policy(Limits(self.limits().iter().map(limit).collect())))
     }
 
     pub(crate) fn per_request<T>(&self) -> RateLimit<PerRequest<T>>
     where
         K: Extract<T>,
     {
-        let KeyedBuckets { buckets, extractor, cost, plan } = self.0.policy();
-        RateLimit(self.0.with_policy(KeyedBuckets {
-            buckets: buckets.clone(),
-            extractor: extractor.per_request(),
-            cost: cost.per_request(),
-            plan: plan.per_request(),
-        }))
-    }
-
-    /// This policy's way of reading requests, over the state of another.
-    #[cfg(feature = "config")]
-    pub(crate) fn with_state_of(&self, other: &Self) -> Self {
-        Self(self.0.with_policy(KeyedBuckets {
-            buckets: other.buckets().clone(),
-            ..self.0.policy().clone()
-        }))
+        self.reading(LimitExtractor::per_request)
     }
 
     /// Whether both are one limiter.
@@ -176,22 +233,44 @@ impl<K: Extractor> RateLimit<K> {
 
     /// The same policy, for one of the services that it wraps.
     pub(crate) fn for_service(&self, service: ServiceId) -> Self {
-        let policy = self.0.policy();
-        let Some(extractor) = policy.extractor.for_service(service) else { return self.clone() };
-        Self(self.0.with_policy(KeyedBuckets { extractor, ..policy.clone() }))
+        let own = |extractor: &LimitExtractor<K>| extractor.key.for_service(service);
+        if self.limits().iter().all(|limit| own(&limit.extractor).is_none()) {
+            return self.clone();
+        }
+        self.reading(|it| LimitExtractor {
+            key: own(it).unwrap_or_else(|| it.key.clone()),
+            ..it.clone()
+        })
+    }
+}
+
+/// A config makes each limit as a limiter of its own, so that a reload can keep some and not others.
+#[cfg(feature = "config")]
+impl<K: Extractor> RateLimit<K> {
+    /// One of its limits.
+    pub(crate) fn only(&self, name: &str) -> Option<Self> {
+        let limit = self.limits().iter().find(|limit| *limit.buckets.settings.name == *name)?;
+        Some(Self(self.0.with_policy(Limits(vec![limit.clone()]))))
+    }
+
+    /// This policy's way of reading requests, over the state of another.
+    pub(crate) fn with_state_of(&self, other: &Self) -> Self {
+        let limits = self.limits().iter().zip(other.limits());
+        let limits =
+            limits.map(|(own, other)| Limit { buckets: other.buckets.clone(), ..own.clone() });
+        Self(self.0.with_policy(Limits(limits.collect())))
+    }
+
+    pub(crate) fn joined(self, other: Self) -> Self {
+        Self(self.0.with_policy(Limits([self.limits(), other.limits()].concat())))
     }
 }
 
 impl<T> RateLimit<PerRequest<T>> {
-    /// A handle on the bucket that this request would be charged to, under its plan and the lists
+    /// A handle on the buckets that this request would be charged to, under its plan and the lists
     /// of networks. For HTTP, give the request's `Parts`.
     pub fn handle_for(&self, request: &T) -> RateLimitHandle {
-        let KeyedBuckets { buckets, extractor, plan, .. } = self.0.policy();
-        RateLimitHandle::for_request(
-            buckets.clone(),
-            extractor.key(request),
-            plan.call(request).flatten(),
-        )
+        RateLimitHandle(self.limits().iter().map(|limit| limit.bucket(request)).collect())
     }
 }
 
@@ -203,25 +282,34 @@ impl<K: Extractor> Policy for RateLimit<K> {
     }
 }
 
+/// These are the settings of its first limit.
 impl<K: Extractor> Configurable for RateLimit<K> {
     type Settings = Settings;
 
     fn settings(&self) -> Settings {
-        self.buckets().latest.load().0.clone()
+        self.limits()[0].buckets.latest.load().0.clone()
     }
 
     fn can_update(&self, new: &Settings) -> bool {
-        self.buckets().settings.has_shape_of(new)
+        self.limits()[0].buckets.can_update(new)
     }
 
     fn update(&self, new: Settings) {
-        self.buckets().update(new);
+        self.limits()[0].buckets.update(new);
     }
 }
 
 impl<K: Extractor> Watched for RateLimit<K> {
     fn snapshot(&self) -> Option<Value> {
         self.handle().snapshot()
+    }
+
+    fn command(&self, command: Command) -> Option<CommandFuture> {
+        self.handle().command(command)
+    }
+
+    fn members(&self, visit: &mut Visit<'_>) {
+        self.handle().members(visit);
     }
 }
 

@@ -2,13 +2,18 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
-    store::Charge,
+    store::{Charge, FixedWindow},
     util::time::{FOREVER, nanos},
 };
 
+/// From this period on, a rate reads as a quota. A token bucket would admit twice its count in the first period.
+const QUOTA_PERIOD: Duration = Duration::from_hours(1);
+
 /// A rate for one key, in place of the limiter's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Plan {
     pub(super) count: u32,
@@ -37,6 +42,11 @@ impl Plan {
         Self::per(count, Duration::from_hours(1))
     }
 
+    /// `count` tokens a day.
+    pub const fn per_day(count: u32) -> Self {
+        Self::per(count, Duration::from_hours(24))
+    }
+
     /// How many tokens a token bucket holds. The default is the count for one period.
     pub const fn burst(self, tokens: u32) -> Self {
         Self { burst: Some(tokens), ..self }
@@ -54,6 +64,25 @@ pub(super) enum Shape {
         cold_factor: f64,
     },
     SlidingWindow,
+    FixedWindow,
+    /// A fixed window that ends by the UTC calendar.
+    CalendarWindow,
+}
+
+impl Shape {
+    /// The shape of a rate for which none has been chosen.
+    pub(super) fn usual_for(plan: Plan) -> Self {
+        let is_quota = plan.period >= QUOTA_PERIOD && plan.burst.is_none();
+        if is_quota { Self::FixedWindow } else { Self::TokenBucket }
+    }
+
+    pub(super) fn is_window(self) -> bool {
+        self == Self::SlidingWindow || self.is_fixed_window()
+    }
+
+    pub(super) fn is_fixed_window(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::CalendarWindow)
+    }
 }
 
 /// A plan in a shape, with numbers that cannot overflow.
@@ -81,8 +110,8 @@ impl Quota {
     #[inline]
     pub(super) fn burst_for(&self, cost: NonZeroU32) -> u32 {
         match self.shape {
-            Shape::TokenBucket | Shape::SlidingWindow => self.burst,
             Shape::LeakyBucket | Shape::WarmUp { .. } => cost.get(),
+            _ => self.burst,
         }
     }
 
@@ -114,6 +143,14 @@ impl Quota {
     /// The debt of an empty bucket.
     pub(super) fn whole_debt(&self) -> u64 {
         nanos(self.time_for(self.burst_for(NonZeroU32::MIN).into()))
+    }
+
+    pub(super) fn fixed_window(&self) -> Option<FixedWindow> {
+        match self.shape {
+            Shape::FixedWindow => Some(FixedWindow::FromFirstUse(self.period)),
+            Shape::CalendarWindow => Some(FixedWindow::Calendar(self.period)),
+            _ => None,
+        }
     }
 
     /// The same call as a store is asked to decide it.

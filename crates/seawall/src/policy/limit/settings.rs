@@ -1,24 +1,22 @@
-//! A limiter's settings, and their builder.
+//! The settings of one limit.
 
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    ConfigError,
-    admission::AdmissionLayer,
+    ConfigError, Ending,
     check::Check,
-    settings::{Unit, text, unit},
+    settings::{Unit, list, text, unit},
     words,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Buckets, KeyedBuckets, Plan, RateLimit, WithoutStore,
+    Plan, WithoutStore,
     buckets::RateLimits,
     quota::{Quota, Shape},
 };
 use crate::{
-    key::{Extract, Extractor, Global, Keyed, PerRequest, RequestFn, keyed_builder},
     store::LimitStore,
     util::{queue::QueueLimits, time::FOREVER},
 };
@@ -27,6 +25,7 @@ const DEFAULT_COLD_FACTOR: f64 = 3.0;
 const DEFAULT_QUEUE: usize = 1024;
 const DEFAULT_LEAKY_QUEUE: usize = 100;
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_hours(24);
 
 /// A limiter's settings. Its builder's methods say what they mean.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +35,9 @@ pub struct Settings {
     pub(crate) name: Arc<str>,
     #[serde(skip)]
     pub(crate) is_named: bool,
+    /// The name of all the limits that are charged together with it.
+    #[serde(skip)]
+    pub(crate) group: Arc<str>,
     #[serde(with = "unit")]
     pub(crate) rate: Rate,
     #[serde(with = "unit")]
@@ -56,6 +58,12 @@ pub struct Settings {
     #[serde(with = "unit")]
     pub(crate) max_wait: Option<Duration>,
     #[serde(with = "unit")]
+    pub(crate) metered: bool,
+    #[serde(with = "list")]
+    pub(crate) refund_if: Vec<Ending>,
+    #[serde(with = "list")]
+    pub(crate) reset_if: Vec<Ending>,
+    #[serde(with = "unit")]
     pub(crate) quota_headers: bool,
     #[serde(with = "unit")]
     pub(crate) max_keys: usize,
@@ -63,6 +71,11 @@ pub struct Settings {
     pub(crate) without_store: WithoutStore,
     #[serde(skip)]
     pub(crate) has_plans: bool,
+    #[serde(skip)]
+    pub(crate) has_key: bool,
+    /// Whether a config may give it a rate of another shape while it runs.
+    #[serde(skip)]
+    pub(crate) is_reloaded: bool,
     /// The size of the key's type, if it comes from one closure of the user's.
     #[serde(skip)]
     pub(crate) key_size: Option<usize>,
@@ -75,19 +88,25 @@ impl Default for Settings {
         Self {
             name: "rate_limit".into(),
             is_named: false,
+            group: "rate_limit".into(),
             rate: Rate { count: 100, period: Duration::from_secs(1) },
             burst: None,
-            algorithm: Algorithm::TokenBucket,
+            algorithm: Algorithm::Auto,
             has_two_algorithms: false,
             warm_up: None,
             cold_factor: None,
             shadow: false,
             queue: None,
             max_wait: None,
+            metered: false,
+            refund_if: Vec::new(),
+            reset_if: Vec::new(),
             quota_headers: false,
             max_keys: 100_000,
             without_store: WithoutStore::LimitLocally,
             has_plans: false,
+            has_key: false,
+            is_reloaded: false,
             key_size: None,
             store: None,
         }
@@ -120,24 +139,36 @@ impl Unit for Rate {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Algorithm {
+    /// A token bucket, or for a long period with no burst a fixed window.
+    Auto,
     TokenBucket,
     LeakyBucket,
     SlidingWindow,
+    FixedWindow,
+    CalendarWindow,
 }
 
 words!(Algorithm {
+    "auto" => Auto,
     "token_bucket" => TokenBucket,
     "leaky_bucket" => LeakyBucket,
     "sliding_window" => SlidingWindow,
+    "fixed_window" => FixedWindow,
+    "calendar_window" => CalendarWindow,
 });
 words!(WithoutStore { "limit_locally" => LimitLocally, "allow" => Allow, "refuse" => Refuse });
 
 impl Settings {
     /// What calls go by, once the settings have been checked.
     pub(super) fn limits(&self) -> RateLimits {
-        let quota = self.quota();
+        let (quota, is_volatile) = (self.quota(), self.metered || !self.reset_if.is_empty());
+        let settles = is_volatile || !self.refund_if.is_empty();
         RateLimits {
             quota,
+            shape: self.shape(),
+            settles,
+            is_volatile,
+            is_simple: self.store.is_none() && !settles && !self.quota_headers,
             queue: self.queue(&quota),
             is_shadow: self.shadow,
             reports_quota: self.quota_headers && !self.shadow,
@@ -147,16 +178,32 @@ impl Settings {
 
     /// Whether buckets that were made under these settings can take those.
     pub(super) fn has_shape_of(&self, other: &Self) -> bool {
-        let shape = |it: &Self| (it.shape(), it.max_keys);
-        shape(self) == shape(other)
+        // A token bucket and a fixed window can turn into each other.
+        let family =
+            |it: &Self| it.shape().filter(|it| *it != Shape::TokenBucket && !it.is_fixed_window());
+        (family(self), self.max_keys) == (family(other), other.max_keys)
+    }
+
+    /// Its name among the limits that it is charged with. That of the first may be empty.
+    pub(super) fn label(&self) -> &str {
+        match self.name.strip_prefix(&*self.group) {
+            Some("") => "",
+            rest => rest.and_then(|rest| rest.strip_prefix('.')).unwrap_or(&self.name),
+        }
+    }
+
+    /// Whether its buckets are where they can do more than be charged one by one.
+    pub(super) fn has_quotas(&self) -> bool {
+        self.store.as_ref().is_none_or(|store| store.quotas().is_some())
     }
 
     fn quota(&self) -> Quota {
         let Rate { count, period } = self.rate;
-        Quota::new(Plan { count, period, burst: self.burst }, self.shape())
+        let plan = Plan { count, period, burst: self.burst };
+        Quota::new(plan, self.shape().unwrap_or(Shape::usual_for(plan)))
     }
 
-    fn check(&self, check: &Check<'_>) -> Result<(), ConfigError> {
+    pub(super) fn check(&self, check: &Check<'_>) -> Result<(), ConfigError> {
         let (Rate { count, period }, burst) = (self.rate, self.burst);
         check.positive("rate", Some(count))?;
         check.that("rate", !period.is_zero(), "its period must be more than zero")?;
@@ -173,15 +220,31 @@ impl Settings {
             let refills = quota.time_for(burst.into()) < FOREVER;
             check.that("burst", refills, "would take more than 30 years to refill at this rate")?;
         }
+        self.check_settling(check)?;
         check.positive("max_wait", self.max_wait)?;
         check.positive("max_keys", Some(self.max_keys))
     }
 
     fn check_shape(&self, check: &Check<'_>) -> Result<(), ConfigError> {
-        let is_window = self.algorithm == Algorithm::SlidingWindow;
-        let has_two = self.has_two_algorithms || (is_window && self.warm_up.is_some());
-        check.that("sliding_window", !has_two, "cannot go with `leaky_bucket` or `warm_up`")?;
-        let Shape::WarmUp { period, cold_factor } = self.shape() else {
+        let window = match self.algorithm {
+            Algorithm::SlidingWindow => Some("sliding_window"),
+            Algorithm::FixedWindow => Some("fixed_window"),
+            Algorithm::CalendarWindow => Some("calendar_window"),
+            Algorithm::Auto | Algorithm::TokenBucket | Algorithm::LeakyBucket => None,
+        };
+        let has_two = self.has_two_algorithms || (window.is_some() && self.warm_up.is_some());
+        let problem = "cannot go with another algorithm, or with `warm_up`";
+        check.that(window.unwrap_or("algorithm"), !has_two, problem)?;
+        let period = self.rate.period;
+        let fits = DAY.as_nanos().is_multiple_of(period.as_nanos()) || period == DAY * 7;
+        let is_calendar = self.algorithm == Algorithm::CalendarWindow;
+        check.that(
+            "calendar_window",
+            fits || !is_calendar,
+            "needs a week, or a period that divides a day",
+        )?;
+
+        let Some(Shape::WarmUp { period, cold_factor }) = self.shape() else {
             return check.that("cold_factor", self.cold_factor.is_none(), "needs `warm_up`");
         };
         check.positive("warm_up", Some(period))?;
@@ -190,21 +253,45 @@ impl Settings {
         check.that("cold_factor", (1.0..=1e6).contains(&cold_factor), "must be 1 to a million")
     }
 
-    fn shape(&self) -> Shape {
-        match (self.warm_up, self.algorithm) {
+    fn check_settling(&self, check: &Check<'_>) -> Result<(), ConfigError> {
+        let is_sliding = self.algorithm == Algorithm::SlidingWindow;
+        check.that(
+            "metered",
+            !(self.metered && is_sliding),
+            "a sliding window cannot carry a debt",
+        )?;
+        let limits = self.limits();
+        check.that(
+            "shared",
+            self.has_quotas() || !(limits.settles || limits.quota.shape.is_fixed_window()),
+            "a fixed window, a refund, a reset or a metered cost needs a `QuotaStore`",
+        )
+    }
+
+    /// `None` if each rate takes the shape that is usual for it.
+    fn shape(&self) -> Option<Shape> {
+        Some(match (self.warm_up, self.algorithm) {
             (Some(period), _) => Shape::WarmUp {
                 period,
                 cold_factor: self.cold_factor.unwrap_or(DEFAULT_COLD_FACTOR),
             },
-            (None, Algorithm::TokenBucket) => Shape::TokenBucket,
+            (None, Algorithm::Auto) if self.burst.is_none() && self.has_quotas() => return None,
+            (None, Algorithm::Auto | Algorithm::TokenBucket) => Shape::TokenBucket,
             (None, Algorithm::LeakyBucket) => Shape::LeakyBucket,
             (None, Algorithm::SlidingWindow) => Shape::SlidingWindow,
-        }
+            (None, Algorithm::FixedWindow) => Shape::FixedWindow,
+            (None, Algorithm::CalendarWindow) => Shape::CalendarWindow,
+        })
     }
 
-    fn choose(&mut self, algorithm: Algorithm) {
-        self.has_two_algorithms |= ![Algorithm::TokenBucket, algorithm].contains(&self.algorithm);
-        self.algorithm = algorithm;
+    pub(super) fn choose(&mut self, algorithm: Algorithm) {
+        if ![Algorithm::Auto, algorithm].contains(&self.algorithm) {
+            self.has_two_algorithms = true;
+        }
+        // A window is kept, so that the error names it.
+        if !self.has_two_algorithms || algorithm != Algorithm::LeakyBucket {
+            self.algorithm = algorithm;
+        }
     }
 
     fn queue(&self, quota: &Quota) -> Option<QueueLimits> {
@@ -215,169 +302,12 @@ impl Settings {
             // Its queue is bounded by its length, so the wait must let that drain.
             Shape::LeakyBucket => quota.time_for(length as u64).mul_f64(1.1),
             Shape::WarmUp { period, .. } => period.min(FOREVER),
-            Shape::TokenBucket | Shape::SlidingWindow => Duration::ZERO,
+            _ => Duration::ZERO,
         };
         let max_wait = self.max_wait.unwrap_or(DEFAULT_MAX_WAIT + extra);
         (length > 0).then_some(QueueLimits { length, max_wait })
     }
 }
-
-/// The settings of a [`RateLimit`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct RateLimitBuilder<K: Extractor = Global> {
-    settings: Settings,
-    extractor: K,
-    cost: RequestFn<K, u32>,
-    plan: RequestFn<K, Option<Plan>>,
-}
-
-impl RateLimitBuilder {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, extractor: Global, cost: RequestFn::default(), plan: RequestFn::default() }
-    }
-}
-
-impl<K: Extractor> RateLimitBuilder<K> {
-    /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
-    pub fn name(mut self, name: &str) -> Self {
-        (self.settings.name, self.settings.is_named) = (name.into(), true);
-        self
-    }
-
-    /// How many tokens the bucket holds, and so how many calls can pass at once after a lull.
-    pub fn burst(mut self, tokens: u32) -> Self {
-        self.settings.burst = Some(tokens);
-        self
-    }
-
-    /// Makes this a leaky bucket: calls leave evenly spaced, and up to `queue` wait their turn.
-    pub fn leaky_bucket(mut self, queue: usize) -> Self {
-        self.settings.choose(Algorithm::LeakyBucket);
-        self.queue(queue)
-    }
-
-    /// Makes this a sliding window: no stretch of one period has more than the count.
-    ///
-    /// It remembers each call in the window, in 16 bytes.
-    pub fn sliding_window(mut self) -> Self {
-        self.settings.choose(Algorithm::SlidingWindow);
-        self
-    }
-
-    /// Spaces calls evenly, starting slower and reaching the full rate after this much steady use.
-    /// As much idleness makes it cold again. Calls wait their turn.
-    pub fn warm_up(mut self, period: Duration) -> Self {
-        self.settings.warm_up = Some(period);
-        self
-    }
-
-    /// How many times slower than its full rate a [`warm_up`](Self::warm_up) starts.
-    pub fn cold_factor(mut self, factor: f64) -> Self {
-        self.settings.cold_factor = Some(factor);
-        self
-    }
-
-    /// Gives a request's key another rate than the limiter's own. When a key's plan changes, what
-    /// it has spent stays spent, even if that is more than the new plan holds. In a shared limiter
-    /// with plans, the same goes for a change to the limiter's own rate.
-    pub fn plan_by<T>(
-        mut self,
-        plan: impl Fn(&T) -> Option<Plan> + Send + Sync + 'static,
-    ) -> RateLimitBuilder<PerRequest<T>>
-    where
-        K: Extract<T>,
-    {
-        self.settings.has_plans = true;
-        let mut builder = self.reading(|_| {});
-        builder.plan.set("plan_by", &mut builder.extractor, plan);
-        builder
-    }
-
-    /// Lets every call through at once, and only counts and logs those that it would refuse. A
-    /// list of denied networks still applies.
-    pub fn shadow(mut self) -> Self {
-        self.settings.shadow = true;
-        self
-    }
-
-    /// Lets up to this many calls for each key wait for tokens, in order of arrival.
-    pub fn queue(mut self, length: usize) -> Self {
-        self.settings.queue = Some(length);
-        self
-    }
-
-    /// Lets calls wait this long for tokens. One whose turn would come later is refused at once.
-    pub fn max_wait(mut self, time: Duration) -> Self {
-        self.settings.max_wait = Some(time);
-        self
-    }
-
-    /// How many tokens a request takes. One that costs nothing always passes, and one that costs
-    /// more than the burst never does.
-    pub fn cost_by<T>(
-        self,
-        cost: impl Fn(&T) -> u32 + Send + Sync + 'static,
-    ) -> RateLimitBuilder<PerRequest<T>>
-    where
-        K: Extract<T>,
-    {
-        let mut builder = self.reading(|_| {});
-        builder.cost.set("cost_by", &mut builder.extractor, cost);
-        builder
-    }
-
-    /// Adds `RateLimit` and `RateLimit-Policy` to HTTP responses.
-    pub fn quota_headers(mut self) -> Self {
-        self.settings.quota_headers = true;
-        self
-    }
-
-    /// How many keys have a bucket of their own.
-    pub fn max_keys(mut self, count: usize) -> Self {
-        self.settings.max_keys = count;
-        self
-    }
-
-    /// Shares the buckets with every instance that has a limiter of the same [`name`](Self::name).
-    pub fn shared(mut self, store: impl LimitStore) -> Self {
-        self.settings.store = Some(Arc::new(store));
-        self
-    }
-
-    /// What a shared limiter does while its store cannot be reached.
-    pub fn without_store(mut self, then: WithoutStore) -> Self {
-        self.settings.without_store = then;
-        self
-    }
-
-    /// Names the layer for its place in a stack, unless it has a name.
-    pub(super) fn or_name(self, name: &str) -> Self {
-        if !self.settings.is_named && self.settings.store.is_none() {
-            self.name(name)
-        } else {
-            self
-        }
-    }
-
-    /// Checks the settings and makes the layer's state.
-    pub fn build(mut self) -> Result<RateLimit<K>, ConfigError> {
-        let check = Check::layer(&self.settings.name)?;
-        check.earlier(self.extractor.info().fault.as_ref())?;
-        self.settings.check(&check)?;
-        if self.settings.store.is_some() {
-            check.shared_name(self.settings.is_named)?;
-            self.extractor.read_digests();
-            self.settings.key_size = self.extractor.info().size;
-        }
-        let Self { settings, extractor, cost, plan } = self;
-        let (name, buckets) = (settings.name.clone(), Arc::new(Buckets::new(settings)));
-        buckets.watch_store();
-        AdmissionLayer::new(&name, KeyedBuckets { buckets, extractor, cost, plan }).map(RateLimit)
-    }
-}
-
-keyed_builder!(RateLimitBuilder, cost, plan);
 
 #[cfg(test)]
 mod tests {

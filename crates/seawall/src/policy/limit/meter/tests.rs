@@ -37,7 +37,7 @@ proptest! {
 
     #[test]
     fn the_wait_that_is_foretold_is_the_wait_behind_those_ahead(
-        shape in prop_oneof![Just(Shape::TokenBucket), Just(Shape::LeakyBucket), Just(Shape::SlidingWindow)],
+        shape in prop_oneof![Just(Shape::TokenBucket), Just(Shape::LeakyBucket), Just(Shape::SlidingWindow), Just(Shape::FixedWindow)],
         earlier in vec((0..8u64, 1..4u32), 0..8),
         ahead in 0..12u64,
         cost in 1..4u32,
@@ -111,11 +111,10 @@ fn a_window_is_kept_for_as_long_as_an_earlier_plan_would_count_its_calls() {
 
 #[test]
 fn a_window_holds_only_the_calls_that_can_still_matter() {
-    let admitted = Charged { wait: ns(0), debt: ns(0) };
     // The last 4 fill it. At one call in 50 ns, only 2 are within its period.
     for (pause, held) in [(1, 4 + 1), (50, 2)] {
         let mut meter = after(Shape::SlidingWindow, &[]);
-        (0..20).for_each(|call| meter.learn(ONE, admitted, true, call * pause));
+        (0..20).for_each(|call| meter.adjust(Operation::Spend, ONE, call * pause));
         let Detail::Log(log) = &meter.detail else { panic!("no log") };
         assert_eq!(log.calls.len(), held, "every {pause} ns");
     }
@@ -124,16 +123,30 @@ fn a_window_holds_only_the_calls_that_can_still_matter() {
 #[test]
 fn a_stores_refusal_holds_back_calls_that_cost_as_much_until_its_wait_is_over() {
     let mut meter = after(Shape::SlidingWindow, &[]);
-    meter.learn(tokens(2), Charged { wait: ns(30), debt: ns(75) }, false, 10);
+    meter.mirror(2, Balance { wait: ns(30), debt: ns(75), ..Balance::default() }, 10);
     assert_eq!([1, 2, 3].map(|cost| meter.wait(0, tokens(cost), 15)), [0, 25, 25].map(ns));
     assert_eq!([15, 40].map(|now| meter.standing(now)), [(0, ns(25)), (4, ns(0))]);
 }
 
 #[test]
-fn a_bucket_takes_on_a_stores_debt_and_a_late_answer_does_not_lessen_it() {
-    let mut meter = after(Shape::TokenBucket, &[]);
-    for (sent, debt) in [(20, 75), (10, 50)] {
-        meter.learn(ONE, Charged { wait: ns(0), debt: ns(debt) }, true, sent);
-        assert_eq!(meter.standing(20), (1, ns(75)));
+fn a_mirror_takes_on_a_stores_debt_even_if_that_has_fallen() {
+    for shape in [Shape::TokenBucket, Shape::FixedWindow] {
+        let mut meter = after(shape, &[]);
+        for (debt, left) in [(75, 1), (50, 2)] {
+            meter.mirror(
+                1,
+                Balance { debt: ns(debt), window_left: ns(debt), ..Balance::default() },
+                20,
+            );
+            assert_eq!(meter.standing(20), (left, ns(debt)), "{shape:?}");
+        }
     }
+}
+
+#[test]
+fn a_fixed_window_that_has_spent_more_is_forgotten_later() {
+    let claims = [1, 3].map(|cost| after(Shape::FixedWindow, &[(10, cost)]).claim(50));
+    assert_eq!(claims, [Claim::Weak { rank: 25 }, Claim::Weak { rank: 75 }]);
+    assert_eq!(after(Shape::FixedWindow, &[(10, 4)]).claim(109), Claim::Firm);
+    assert_eq!(after(Shape::FixedWindow, &[(10, 4)]).claim(110), Claim::Lapsed);
 }

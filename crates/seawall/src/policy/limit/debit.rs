@@ -1,0 +1,288 @@
+//! What one call asks of one limit, and how far it has got.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use seawall_core::{Deadline, QuotaUsage};
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    Buckets, WithoutStore,
+    buckets::{RateLimits, longest_wait},
+    fleet::{Adjustment, allowance},
+    meters::Demand,
+    quota::Shape,
+    shared_key::{LEASE_TIME, SharedKey},
+};
+use crate::{
+    store::{Balance, BucketUpdate, Operation},
+    util::{queue::QueueLimits, time::after},
+};
+
+const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Debit {
+    pub(super) buckets: Arc<Buckets>,
+    pub(super) limits: RateLimits,
+    pub(super) demand: Demand,
+    /// The limit's own, unless a handle has said how long to wait.
+    pub(super) queue: Option<QueueLimits>,
+    /// Present while it is the store that decides.
+    pub(super) shared: Option<Arc<SharedKey>>,
+    /// Whether the store gives the call its turn, as opposed to a queue on this instance.
+    pub(super) books_turn: bool,
+    /// Whether it may be refused on what the store said a moment ago.
+    pub(super) trusts_mirror: bool,
+    pub(super) state: State,
+    balance: Option<Balance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Due,
+    Taken(Source, Instant),
+    /// The call passes without tokens: in shadow, or for want of the store.
+    Waived,
+    /// It could pass after this long.
+    Refused(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Local,
+    Store,
+    /// The lease that ends then.
+    Lease(Instant),
+}
+
+/// An update that is on its way to the store.
+#[derive(Debug)]
+pub(super) struct Sent {
+    at: Instant,
+    max_wait: Duration,
+    lease: u32,
+    /// Calls that could use the lease wait until this is dropped.
+    _request: Option<watch::Sender<()>>,
+}
+
+impl Sent {
+    pub(super) fn is_refused_by(&self, balance: &Balance) -> bool {
+        balance.wait > self.max_wait
+    }
+}
+
+impl Debit {
+    pub(super) fn new(buckets: Arc<Buckets>, limits: RateLimits, demand: Demand) -> Self {
+        Self {
+            shared: buckets.settings.store.as_ref().map(|_| {
+                let now = Instant::now();
+                let shared = buckets.shared_keys.get(demand.key, now);
+                shared.state.lock().count_call(demand.cost, now);
+                shared
+            }),
+            buckets,
+            limits,
+            demand,
+            queue: limits.queue,
+            books_turn: false,
+            trusts_mirror: !limits.is_volatile,
+            state: State::Due,
+            balance: None,
+        }
+    }
+
+    pub(super) fn refusal(&self) -> Option<Duration> {
+        if let State::Refused(wait) = self.state { Some(wait) } else { None }
+    }
+
+    /// The key's state, if the store has yet to decide.
+    pub(super) fn due_at_store(&self) -> Option<&SharedKey> {
+        self.shared.as_deref().filter(|_| self.state == State::Due)
+    }
+
+    /// The queue in which a refused call may wait on this instance.
+    pub(super) fn local_queue(&self) -> Option<QueueLimits> {
+        let is_possible = self.demand.quota.can_afford(self.demand.cost);
+        self.queue.filter(|_| is_possible && !(self.books_turn && self.shared.is_some()))
+    }
+
+    /// Decides as of `at`, unless only the store can. A call that has just come goes behind those that wait.
+    pub(super) fn decide_here(&mut self, is_new: bool, at: Instant, now: Instant) {
+        let (Demand { key, quota, cost }, meters) = (self.demand, &self.buckets.meters);
+        let queue = self.local_queue().filter(|_| is_new);
+        let ahead = queue.map_or(0, |_| self.buckets.cost_ahead(key, now));
+        if !quota.can_afford(cost) {
+            self.refuse(quota.period);
+        } else if ahead > 0 {
+            self.refuse(meters.wait(&self.demand, ahead, now));
+        } else if let Some(shared) = &self.shared {
+            let mut state = shared.state.lock();
+            if let Some(end) = state.take(&quota, cost, now) {
+                return self.state = State::Taken(Source::Lease(end), now);
+            }
+            let (pause, is_trusted) = (state.pause_left(now), state.trusts_mirror(now));
+            drop(state);
+            let known = if is_trusted { meters.wait(&self.demand, 0, now) } else { Duration::ZERO };
+            let pause = if self.queue.is_none() { pause } else { Duration::ZERO };
+            if self.trusts_mirror && known.max(pause) > self.max_wait(now) {
+                self.refuse(known.max(pause));
+            }
+        } else {
+            match meters.charge(&self.demand, at, now) {
+                Ok(()) => self.state = State::Taken(Source::Local, now),
+                // In shadow nothing waits, but a call that would have takes its turn all the same.
+                Err(wait)
+                    if self.limits.is_shadow
+                        && wait <= longest_wait(self.queue, &quota, cost)
+                        && meters.charge(&self.demand, after(at, wait), now).is_ok() =>
+                {
+                    self.state = State::Waived;
+                }
+                Err(wait) => self.refuse(wait),
+            }
+        }
+    }
+
+    /// What to ask the store.
+    pub(super) fn update(&self, shared: &SharedKey) -> (BucketUpdate, Sent) {
+        let (mut state, at) = (shared.state.lock(), Instant::now());
+        let may_lease = !self.limits.is_volatile && state.lease_request.end().is_none();
+        let lease = if may_lease && self.buckets.settings.has_quotas() {
+            state.wanted(&self.demand.quota)
+        } else {
+            0
+        };
+        let _request = (lease > 0).then(|| state.lease_request.start());
+        drop(state);
+        self.buckets.conversion.note_runtime();
+        let (operation, max_wait) =
+            (Operation::Take { lease, lease_time: LEASE_TIME }, self.max_wait(at));
+        let update = self.buckets.update_for(&self.demand, &self.limits, operation, max_wait);
+        (update, Sent { at, max_wait, lease, _request })
+    }
+
+    /// Takes in the store's answer. `is_admitted` is for all the limits that it was asked about.
+    pub(super) fn told(&mut self, sent: &Sent, balance: Balance, is_admitted: bool) {
+        let Some(shared) = self.shared.clone() else { return };
+        let (buckets, quota) = (&self.buckets, self.demand.quota);
+        if is_admitted && quota.shape == Shape::SlidingWindow {
+            buckets.meters.adjust(&self.demand, Operation::Spend, sent.at);
+            buckets.mirror(&shared, self.demand, &self.limits, Balance::default(), sent.at);
+        } else {
+            buckets.mirror(&shared, self.demand, &self.limits, balance, sent.at);
+        }
+
+        let (mut state, is_refused) = (shared.state.lock(), sent.is_refused_by(&balance));
+        let lease_end = state.start_lease(quota, balance, sent.at);
+        let is_short = balance.leased < sent.lease && (is_admitted || is_refused);
+        if is_short && quota.shape == Shape::TokenBucket {
+            state.pause(sent.at);
+        }
+        if is_refused {
+            state.trust_mirror(sent.at);
+        }
+        drop(state);
+        if let Some(end) = lease_end.filter(|_| quota.shape.is_fixed_window()) {
+            buckets.return_lease_later(shared, self.demand, end);
+        }
+
+        self.balance = Some(balance).filter(|_| is_admitted);
+        if is_refused {
+            self.refuse(balance.wait);
+        } else if is_admitted {
+            self.state = State::Taken(Source::Store, after(Instant::now(), balance.wait));
+        }
+    }
+
+    pub(super) fn go_without_store(&mut self) {
+        self.shared = None;
+        match self.limits.without_store {
+            WithoutStore::LimitLocally => {}
+            WithoutStore::Allow => (self.state, self.limits.reports_quota) = (State::Waived, false),
+            WithoutStore::Refuse => {
+                self.queue = None;
+                self.refuse(RETRY_WITHOUT_STORE);
+            }
+        }
+    }
+
+    /// Puts back what it has taken, for a call that is not going ahead.
+    pub(super) fn undo(&mut self) {
+        let State::Taken(source, _) = self.state else { return };
+        let is_in_lease = |end| {
+            self.shared
+                .as_ref()
+                .is_some_and(|shared| shared.state.lock().put_back(self.demand.cost, end))
+        };
+        match source {
+            Source::Lease(end) if is_in_lease(end) => {}
+            // The store's schedule has later turns, which this one would come to share.
+            Source::Store if self.books_turn => {}
+            _ => _ = self.refund(self.demand.cost),
+        }
+        (self.state, self.balance) = (State::Due, None);
+    }
+
+    /// Changes what it has taken to the call's real cost.
+    pub(super) fn settle(&self, cost: u32) -> Option<Adjustment> {
+        let reserved = self.demand.cost.get();
+        let tokens = NonZeroU32::new(cost.abs_diff(reserved))?;
+        if cost < reserved {
+            self.refund(tokens)
+        } else {
+            Some(self.adjust(tokens, Operation::Spend))
+        }
+    }
+
+    pub(super) fn reset(&self) -> Adjustment {
+        self.adjust(NonZeroU32::MIN, Operation::Reset)
+    }
+
+    fn refund(&self, tokens: NonZeroU32) -> Option<Adjustment> {
+        let State::Taken(source, at) = self.state else { return None };
+        let refund = Operation::Refund { age: at.elapsed() };
+        if source != Source::Local {
+            return Some(self.adjust(tokens, refund));
+        }
+        // A store that could not be reached has taken nothing.
+        self.buckets.meters.adjust(&Demand { cost: tokens, ..self.demand }, refund, Instant::now());
+        None
+    }
+
+    fn adjust(&self, cost: NonZeroU32, operation: Operation) -> Adjustment {
+        self.buckets.adjust(Demand { cost, ..self.demand }, operation)
+    }
+
+    /// What the caller is told of this limit, if anything.
+    pub(super) fn usage(&self, now: Instant) -> Option<QuotaUsage> {
+        let Demand { key, quota, .. } = self.demand;
+        let standing = || {
+            let (left, until_more) = match self.balance {
+                Some(balance) => allowance(quota, balance),
+                None => self.buckets.meters.allowance(key, quota, now),
+            };
+            let leased = self.shared.as_ref().map_or(0, |it| it.state.lock().leased(&quota, now));
+            (left.saturating_add(leased).min(quota.burst_for(NonZeroU32::MIN)), until_more)
+        };
+        let standing = || self.refusal().map_or_else(standing, |wait| (0, wait));
+        self.limits.reports_quota.then(|| self.buckets.usage(&quota, standing()))
+    }
+
+    /// How far off a turn the store may give it.
+    fn max_wait(&self, now: Instant) -> Duration {
+        let queue = self.queue.filter(|_| self.books_turn);
+        let Demand { quota, cost, .. } = &self.demand;
+        queue.map_or(Duration::ZERO, |_| {
+            Deadline::cap(after(now, longest_wait(queue, quota, *cost))) - now
+        })
+    }
+
+    /// In shadow, only counts the refusal.
+    fn refuse(&mut self, wait: Duration) {
+        self.state = State::Refused(wait);
+        if self.limits.is_shadow {
+            self.buckets.count_refusal(wait, true);
+            self.state = State::Waived;
+        }
+    }
+}

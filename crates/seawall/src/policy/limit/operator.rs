@@ -1,0 +1,63 @@
+//! An operator's command to reset a key, which names it in JSON.
+
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
+
+use seawall_core::watch::CommandError;
+use serde_json::Value;
+
+use super::RateLimitHandle;
+use crate::store::StoreError;
+
+/// One part of a key, as its limiter may have hashed it.
+#[derive(Clone)]
+enum Part {
+    Text(String),
+    Address(IpAddr),
+    Number(u64),
+}
+
+/// The parts of a key, which hash as a tuple of them does.
+struct Key(Vec<Part>);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => text.hash(state),
+                Part::Address(address) => address.hash(state),
+                Part::Number(number) => number.hash(state),
+            }
+        }
+    }
+}
+
+/// A limiter that has no key resets its one bucket, whatever it is given.
+pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), CommandError> {
+    let unavailable = |error: StoreError| CommandError::Unavailable(error.to_string());
+    if !handle.0.iter().any(|bucket| bucket.buckets.settings.has_key) {
+        handle.reset().await.map_err(unavailable)?;
+    }
+    if let Some(number) = key.as_i64() {
+        return handle.key(number).reset().await.map_err(unavailable);
+    }
+    let part = |value: &Value| match value {
+        Value::String(text) => Some(Part::Text(text.clone())),
+        other => other.as_u64().map(Part::Number),
+    };
+    let parts = key.as_array().map_or(std::slice::from_ref(&key), Vec::as_slice);
+    let as_written: Vec<_> = parts.iter().map(part).collect::<Option<_>>().ok_or_else(|| {
+        CommandError::Invalid("a key is a text, a whole number, or a list of these".into())
+    })?;
+    // Nothing says whether an address was hashed as one or as a header's text, so both are reset.
+    let address = |part: &Part| match part {
+        Part::Text(text) if let Ok(address) = text.parse() => Part::Address(address),
+        other => other.clone(),
+    };
+    for parts in [as_written.iter().map(address).collect(), as_written] {
+        handle.key(Key(parts)).reset().await.map_err(unavailable)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+use axum::{Router, extract::Path, routing::get};
+use http::StatusCode;
+use seawall::{Stack, admin::Admin, config::StackConfig, limit::Cost, prelude::*};
+use seawall_testkit::{Job, Origin, call, http::Server, secs, spawn_all};
+use serde_json::json;
+
+use crate::config;
+
+const TOKEN: &str = "correct horse battery";
+pub(crate) const SETTLED: &str = "[caller]
+cors_origins = ['https://app.test']
+[client_limit]
+rate = '100/d'
+key = 'global'
+metered = true
+refund_if = ['failed']
+reset_if = ['declined']";
+
+#[tokio::test]
+async fn a_file_says_how_calls_are_settled() {
+    let stack = config(SETTLED).build("").await.unwrap();
+    let answer = async |Path(status): Path<u16>| {
+        Cost::current().add(30);
+        StatusCode::from_u16(status).unwrap()
+    };
+    let server =
+        Server::start(Router::new().route("/{status}", get(answer)).layer(stack.http())).await;
+    for (path, left) in [("/200", 70), ("/500", 70), ("/404", 100)] {
+        server.get(path).await;
+        assert_eq!(stack.stack().client_limit().unwrap().remaining(), left, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_what_each_limit_of_a_list_has_spent() {
+    let live = config("client_limit.rate = '10/m'").build_plain("api").await.unwrap();
+    let stack: Stack<Job> = live.stack().clone();
+    let admitted = async |calls| {
+        let service = stack.layer(Origin::new());
+        spawn_all((0..calls).map(|_| call(&service, Job::OK))).await.iter().flatten().count()
+    };
+    assert_eq!(admitted(4).await, 4);
+    live.apply(&config("client_limit = [{ rate = '10/m' }, { rate = '8/d', name = 'daily' }]"))
+        .unwrap();
+    assert_eq!(admitted(20).await, 6);
+    tokio::time::sleep(secs(60)).await;
+    live.apply(&config(
+        "client_limit = [{ rate = '99/m' }, { rate = '9/h' }, { rate = '9/d', name = 'daily' }]",
+    ))
+    .unwrap();
+    assert_eq!(admitted(20).await, 3);
+    let handle = stack.client_limit().unwrap();
+    assert_eq!(["2", "daily"].map(|name| handle.limit(name).unwrap().remaining()), [6, 0]);
+}
+
+#[tokio::test]
+async fn a_list_that_cannot_hold_is_refused_with_the_place_of_its_fault() {
+    for (text, expected) in [
+        ("client_limit = []", "1 to 16 limits"),
+        ("client_limit = [{}, { rate = 'often' }]", "client_limit[1].rate"),
+        (
+            "client_limit = [{ name = 'a' }, { name = 'a' }]",
+            "client_limit.a.name`: two limits have it",
+        ),
+        ("client_limit = [{ name = 'é' }]", "printable ASCII"),
+        ("client_limit.refund_if = ['5xx']", r#"expected one of "served""#),
+        ("breaker = [{}, {}]", "expected a table"),
+        ("caller.cors_origins = ['app.test']", "caller.cors_origins"),
+    ] {
+        let error = match toml::from_str::<StackConfig>(text) {
+            Ok(config) => config.build("api").await.unwrap_err().to_string(),
+            Err(error) => error.to_string(),
+        };
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_resets_a_header_or_an_address_in_one_limit_or_in_all() {
+    let text = "
+        caller = { trusted_proxies = ['127.0.0.1'], cors_origins = ['*'] }
+        [[client_limit]]
+        rate = '1/h'
+        key = 'header:x-user'
+        [[client_limit]]
+        name = 'address'
+        rate = '1/h'";
+    let stack = config(text).build("api").await.unwrap();
+    let admin = Admin::builder().watch("api", &stack).token(TOKEN).build().unwrap();
+    let layers = Vec::from_iter(admin.snapshot().as_object().unwrap().keys().cloned());
+    assert_eq!(layers, ["api.client_limit", "api.client_limit.address", "api.timeout"]);
+    let app = Router::new().route("/", get(async || ())).layer(stack.http());
+    let server = Server::start(app.route_service("/ops", admin)).await;
+    let ask = || {
+        server.get("/").headers(&[
+            ("x-user", "ada"),
+            ("x-forwarded-for", "192.0.2.1"),
+            ("origin", "https://app.test"),
+        ])
+    };
+    let reset = async |layer: &str, key| {
+        let order = server.post("/ops").header("authorization", format!("Bearer {TOKEN}"));
+        order.body(json!({ "layer": layer, "reset": key }).to_string()).await.status
+    };
+
+    assert_eq!(ask().await.status, 200);
+    assert_eq!(reset("api.client_limit", json!("ada")).await, 204);
+    let refused = ask().await;
+    assert_eq!(
+        (refused.status.as_u16(), refused.header("access-control-allow-origin")),
+        (429, "*")
+    );
+    assert_eq!(reset("api.client_limit.address", json!("192.0.2.1")).await, 204);
+    assert_eq!(ask().await.status, 200);
+    assert_eq!(reset("api.client_limit", json!({})).await, 400);
+}
