@@ -1,7 +1,7 @@
 use seawall::{
     Rejection,
     breaker::State,
-    cache::{CacheBuilder, Cached},
+    cache::{CacheBuilder, Cached, LoadError},
     prelude::*,
 };
 use seawall_testkit::{Job, Origin, Reply, call, ms, rejection, secs, settle, spawn_all};
@@ -19,7 +19,7 @@ pub(crate) fn get(
     cache: &Cache<u32, Reply>,
     origin: &Origin,
     job: Job,
-) -> impl Future<Output = Result<Cached<Reply>, seawall::Error<BoxError>>> + use<> {
+) -> impl Future<Output = Result<Cached<Reply>, seawall::Error<LoadError<BoxError>>>> + use<> {
     let (cache, origin) = (cache.clone(), origin.clone());
     async move { cache.get_or_load(job.key, move || origin.oneshot(job)).await }
 }
@@ -54,12 +54,11 @@ async fn a_hit_does_not_wait_for_readiness() {
 async fn a_failure_is_shared_with_waiters_and_not_stored() {
     let (cache, origin) = (builder().build().unwrap(), Origin::new());
     let results = spawn_all((0..100).map(|_| get(&cache, &origin, Job::FAIL.after(secs(1))))).await;
-    assert!(matches!(results[0], Err(seawall::Error::Inner(_))));
-    assert!(
-        results[1..]
-            .iter()
-            .all(|result| matches!(rejection(result), Some(Rejection::SharedCallFailed(_))))
-    );
+    for (caller, result) in results.iter().enumerate() {
+        assert!(
+            matches!(result, Err(seawall::Error::Inner(error)) if error.is_coalesced() == (caller > 0))
+        );
+    }
     assert_eq!(get(&cache, &origin, Job::OK).await.unwrap().call, 2);
 }
 
@@ -170,18 +169,6 @@ async fn a_failed_load_counts_once_for_a_breaker_though_the_question_mark_boxes_
     let results = spawn_all((0..30).map(|_| call(&service, 1))).await;
     assert_eq!(results.iter().filter(|result| rejection(result).is_some()).count(), 29);
     assert_eq!(breaker.handle().state(), State::Closed);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_error_of_either_kind_comes_out_as_itself() {
-    let (cache, origin) = (builder().build().unwrap(), Origin::new());
-    let failing = || get(&cache, &origin, Job::FAIL.after(secs(1)));
-    for unwrap in [seawall::Error::into_boxed, seawall::Error::flatten] {
-        let (leader, waiter) = tokio::join!(failing(), failing());
-        let [leader, waiter] = [leader, waiter].map(|result| unwrap(result.unwrap_err()));
-        assert!(!leader.is::<Rejection>());
-        assert!(matches!(waiter.downcast_ref(), Some(Rejection::SharedCallFailed(_))));
-    }
 }
 
 #[tokio::test(start_paused = true)]

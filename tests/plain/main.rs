@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod balance;
+mod batch;
 mod breaker;
 mod bulkhead;
 mod cache;
@@ -12,6 +13,7 @@ mod fallback;
 mod filter;
 mod hedge;
 mod limit;
+mod loaders;
 mod pool;
 mod quotas;
 mod resilience;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use seawall::{
-    cache::{CacheBuilder, Cached},
+    cache::{CacheBuilder, Cached, LoadError},
     prelude::*,
 };
 use seawall_testkit::{Job, Origin, eventually, redis::RedisServer, secs, spawn_all};
@@ -38,7 +38,7 @@ pub(crate) fn try_get(
     cache: &Instance,
     origin: &Origin,
     job: Job,
-) -> impl Future<Output = Result<Cached<usize>, seawall::Error<BoxError>>> + use<> {
+) -> impl Future<Output = Result<Cached<usize>, seawall::Error<LoadError<BoxError>>>> + use<> {
     let (cache, origin) = (cache.clone(), origin.clone().map_response(|reply| reply.call));
     async move { cache.get_or_load(job.key, move || origin.oneshot(job)).await }
 }

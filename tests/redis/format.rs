@@ -9,9 +9,12 @@ use seawall::{
     prelude::*,
     redis::fred::prelude::{Builder, ClientLike, Config, EventInterface, PubsubInterface, Value},
 };
-use seawall_testkit::{call, eventually, http::Answer, redis::RedisServer, secs};
+use seawall_testkit::{Logs, call, eventually, http::Answer, redis::RedisServer, secs};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
 use tokio::time::timeout;
+use tracing::Level;
+use uuid::Uuid;
 
 use crate::limit::{admitted, shared};
 
@@ -258,4 +261,40 @@ async fn the_events_of_version_one_are_heard_and_sent() {
         let sent = messages.recv().await.unwrap().value.as_string().unwrap();
         assert!(sent.starts_with(&format!("{event} ")), "{sent}");
     }
+}
+
+#[tokio::test]
+async fn ids_and_json_are_shared_with_no_warning() {
+    let (server, logs) = (RedisServer::start().await, Logs::capture(Level::WARN));
+    let instance = async || {
+        Cache::serde_builder().name("documents").shared(server.connect().await).build().unwrap()
+    };
+    let value = (Uuid::max(), json!({ "a": [1, -2, 0.5, null, u64::MAX], "b": { "c": "text" } }));
+    instance().await.set(Uuid::nil(), value.clone()).await.unwrap();
+    assert_eq!(instance().await.get(Uuid::nil()).await.as_deref(), Some(&value));
+    assert!(!logs.text().contains("misses in the shared tier"));
+}
+
+#[tokio::test]
+async fn a_type_that_cannot_be_read_back_warns_once_on_the_writer_and_on_a_reader() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Account {
+        name: String,
+        #[serde(skip_serializing)]
+        #[expect(dead_code)]
+        password: String,
+    }
+    let (server, logs) = (RedisServer::start().await, Logs::capture(Level::WARN));
+    let redis = server.connect().await;
+    let warnings = || logs.text().matches("misses in the shared tier").count();
+    let (writer, reader) = (users::<Account>(&redis), users::<Account>(&redis));
+    for key in 0..50 {
+        writer.set(key, Account { name: "Ada".into(), password: "secret".into() }).await.unwrap();
+    }
+    assert_eq!(warnings(), 1);
+    for key in 0..50 {
+        assert!(reader.get(key).await.is_none());
+    }
+    assert_eq!(warnings(), 2);
+    assert!(logs.text().contains("Account") && !logs.text().contains("Ada"));
 }

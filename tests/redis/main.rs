@@ -1,5 +1,6 @@
 //! Fleets of instances that share real Redis servers.
 
+mod batch;
 mod cache;
 mod clock;
 mod cluster;

@@ -8,6 +8,7 @@ mod logs;
 mod origin;
 pub mod redis;
 pub mod relay;
+mod table;
 mod task;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use self::{
     logs::Logs,
     origin::{Calls, Job, Origin, Reply, call, rejection},
+    table::{ABSENT, Query, Table},
     task::{Running, eventually, settle, spawn_all},
 };
 

@@ -12,6 +12,7 @@ use fred::{
     error::{Error, ErrorKind},
     types::{FromValue, Value},
 };
+use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use seawall_core::{
     ConfigError, Outcome,
@@ -53,6 +54,38 @@ impl Patience {
     pub(crate) fn background() -> Self {
         Self::Background(Instant::now() + BACKGROUND_TIMEOUT)
     }
+}
+
+/// A script with its keys and arguments, for [`Link::run_all`].
+pub(crate) struct Invocation {
+    script: &'static Script,
+    slot: u16,
+    words: Vec<Value>,
+}
+
+impl Invocation {
+    /// In a cluster, the keys must share a slot.
+    pub(crate) fn new(
+        script: &'static Script,
+        keys: impl IntoIterator<Item = String>,
+        arguments: impl IntoIterator<Item = Value>,
+    ) -> Self {
+        let (slot, words) = slot_and_words(keys, arguments);
+        Self { script, slot, words }
+    }
+}
+
+/// The slot of the first key, and what follows the script in an `EVAL`.
+fn slot_and_words(
+    keys: impl IntoIterator<Item: Into<Value>>,
+    arguments: impl IntoIterator<Item = Value>,
+) -> (u16, Vec<Value>) {
+    let mut words = vec![Value::Null];
+    words.extend(keys.into_iter().map(Into::into));
+    words[0] = (words.len() as i64 - 1).into();
+    let slot = words.get(1).and_then(Value::as_bytes).map_or(0, fred::util::redis_keyslot);
+    words.extend(arguments);
+    (slot, words)
 }
 
 pub(crate) struct Link {
@@ -148,28 +181,49 @@ impl Link {
         arguments: impl IntoIterator<Item = Value>,
         patience: Patience,
     ) -> Result<T, StoreError> {
-        let mut words = vec![(keys.len() as i64).into()];
-        words.extend(keys.iter().map(|key| Value::from(*key)).chain(arguments));
-        let slot = keys.first().map_or(0, |key| fred::util::redis_keyslot(key.as_bytes()));
-
+        let (slot, words) = slot_and_words(keys.iter().copied(), arguments);
         let reply = async {
             let session = self.session()?;
-            let evaluate = session.evaluate(script, slot, &words);
-            let reply = match patience {
-                Patience::Request(deadline) => self.guarded(evaluate, deadline).await?,
-                Patience::Background(deadline) => self.timed(evaluate, deadline).await,
-            };
-            reply.and_then(Value::convert).map_err(describe)
+            let reply = self.bounded(session.evaluate(script, slot, &words), patience).await?;
+            reply.convert().map_err(describe)
         };
         reply.await.inspect_err(|error| self.report(error))
     }
 
-    /// Sends a command unless too many are under way or Redis is failing, which is the outer error.
-    async fn guarded(
+    /// Runs each script at most once, all in one round trip to each node. They count as one
+    /// command, and fail as one, though some may have run.
+    pub(crate) async fn run_all(
         &self,
-        command: impl Future<Output = Result<Value, Error>>,
+        scripts: Vec<Invocation>,
+        patience: Patience,
+    ) -> Result<Vec<Value>, StoreError> {
+        let replies = async {
+            let session = self.session()?;
+            let replies =
+                join_all(scripts.iter().map(|it| session.evaluate(it.script, it.slot, &it.words)));
+            self.bounded(async { replies.await.into_iter().collect() }, patience).await
+        };
+        replies.await.inspect_err(|error| self.report(error))
+    }
+
+    async fn bounded<T>(
+        &self,
+        command: impl Future<Output = Result<T, Error>>,
+        patience: Patience,
+    ) -> Result<T, StoreError> {
+        match patience {
+            Patience::Request(deadline) => self.guarded(command, deadline).await?,
+            Patience::Background(deadline) => self.timed(command, deadline).await,
+        }
+        .map_err(describe)
+    }
+
+    /// Sends a command unless too many are under way or Redis is failing, which is the outer error.
+    async fn guarded<T>(
+        &self,
+        command: impl Future<Output = Result<T, Error>>,
         deadline: Instant,
-    ) -> Result<Result<Value, Error>, StoreError> {
+    ) -> Result<Result<T, Error>, StoreError> {
         let (_permit, had_to_wait) = match self.in_flight.try_acquire() {
             Ok(permit) => (permit, false),
             Err(_) => {
@@ -211,11 +265,11 @@ impl Link {
         Ok(result)
     }
 
-    async fn timed(
+    async fn timed<T>(
         &self,
-        command: impl Future<Output = Result<Value, Error>>,
+        command: impl Future<Output = Result<T, Error>>,
         deadline: Instant,
-    ) -> Result<Value, Error> {
+    ) -> Result<T, Error> {
         let timed_out = |_| Err(Error::new(ErrorKind::Timeout, "no reply within the deadline"));
         let sent = Instant::now();
         let result = timeout_at(deadline, command).await.unwrap_or_else(timed_out);

@@ -20,14 +20,14 @@ macro_rules! scripts {
 
 scripts! {
     HEARTBEAT = "heartbeat";
-    READ = "clock" "place" "sweep" "read";
+    READ = "clock" "place" "sweep" "invalidations" "read";
     ACQUIRE = "clock" "place" "acquire";
     RENEW = "clock" "place" "renew";
     RELEASE = "clock" "place" "sweep" "release";
     INVALIDATE_RESOURCE = "invalidate_resource";
     EXPIRE_RESOURCE = "expire_resource";
     STAMP = "clock" "stamp";
-    VALIDATE = "validate";
+    VALIDATE = "invalidations" "validate";
     INVALIDATE_TAG = "clock" "moment" "invalidate_tag";
     EXPIRE_ALL = "clock" "moment" "expire_all";
     SERVERS = "servers";

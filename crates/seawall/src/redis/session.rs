@@ -42,6 +42,8 @@ pub(crate) struct Context {
 
 pub(crate) struct Session {
     context: Arc<Context>,
+    /// Whether the keys of a script must share a slot, as they must in a cluster of one node too.
+    pub(crate) is_cluster: bool,
     topology: RwLock<Topology>,
     /// Held while a node is added.
     opening: Mutex<()>,
@@ -62,7 +64,8 @@ impl Session {
     pub(crate) async fn open(server: Server, context: &Arc<Context>) -> Result<Self, StoreError> {
         let (dialer, is_cluster) = (&context.dialer, context.dialer.config.server.is_clustered());
         let probe = dialer.dial(dialer.config_for(&server)).await.map_err(describe)?;
-        let slots = match mode(&probe.client).await?.as_str() {
+        let mode = mode(&probe.client).await?;
+        let slots = match mode.as_str() {
             "sentinel" => {
                 return Err(StoreError::new(
                     "the server is a sentinel: start the URL with redis-sentinel://",
@@ -89,6 +92,7 @@ impl Session {
         let topology = Topology { nodes: HashMap::new(), first, slots, moved: HashMap::new() };
         let session = Self {
             context: context.clone(),
+            is_cluster: mode == "cluster",
             topology: RwLock::new(topology),
             opening: Mutex::new(()),
         };

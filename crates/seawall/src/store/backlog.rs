@@ -31,7 +31,7 @@ pub(crate) struct Backlog {
 struct BacklogState {
     /// Present while a task delivers them.
     owed: Option<HashSet<Change>>,
-    /// How many changes are on their first way to the store.
+    /// How many calls are taking changes on their first way to the store.
     unconfirmed: usize,
 }
 
@@ -62,23 +62,23 @@ impl Backlog {
         self.state.borrow().is_settled()
     }
 
-    /// Makes a call that tells the store of `change`. If it fails or is dropped, that is owed.
+    /// Makes a call that tells the store of `changes`. If it fails or is dropped, they are owed.
     pub(crate) async fn covering<T>(
         self: &Arc<Self>,
-        change: Change,
+        changes: &[Change],
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        struct Unconfirmed<'a>(&'a Arc<Backlog>, Option<Change>);
+        struct Unconfirmed<'a>(&'a Arc<Backlog>, Option<&'a [Change]>);
 
         impl Drop for Unconfirmed<'_> {
             fn drop(&mut self) {
-                self.1.inspect(|change| self.0.owe(&[*change]));
+                self.1.inspect(|changes| self.0.owe(changes));
                 self.0.state.send_modify(|state| state.unconfirmed -= 1);
             }
         }
 
         self.state.send_modify(|state| state.unconfirmed += 1);
-        let mut unconfirmed = Unconfirmed(self, Some(change));
+        let mut unconfirmed = Unconfirmed(self, Some(changes));
         call.await.inspect(|_| unconfirmed.1 = None)
     }
 

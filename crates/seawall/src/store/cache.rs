@@ -5,6 +5,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 use super::StoreFuture;
@@ -14,6 +15,10 @@ use crate::key::Digest;
 ///
 /// Every call must end in bounded time. A call that has failed may still take effect later: the
 /// cache allows for that, provided that writes check their lease.
+///
+/// The methods that end in `_many` serve a batch. Each is given up to 1,000 items of one cache, and
+/// answers in their order. By default they make the single calls side by side, so a store that can
+/// do better in one round trip should provide them.
 pub trait CacheStore: Send + Sync + 'static {
     /// Starts to tell a cache, by name, what other instances do.
     ///
@@ -59,6 +64,43 @@ pub trait CacheStore: Send + Sync + 'static {
     /// [`Validity::Expired`], and listeners may be told [`Event::Expired`].
     fn expire<'a>(&'a self, cache: &'a str, resource: Digest) -> StoreFuture<'a, ()> {
         self.invalidate(cache, Target::Resource(resource))
+    }
+
+    /// As [`read_with_expired`](Self::read_with_expired), for each place.
+    fn read_many<'a>(&'a self, places: &'a [Place]) -> StoreFuture<'a, Vec<(Reading, Validity)>> {
+        Box::pin(try_join_all(places.iter().map(|place| self.read_with_expired(place))))
+    }
+
+    /// As [`acquire`](Self::acquire), for each place with its owner and condition.
+    fn acquire_many<'a>(
+        &'a self,
+        requests: &'a [(Place, Digest, Acquire)],
+        time: Duration,
+    ) -> StoreFuture<'a, Vec<Acquired>> {
+        let calls =
+            requests.iter().map(|(place, owner, when)| self.acquire(place, *owner, time, *when));
+        Box::pin(try_join_all(calls))
+    }
+
+    /// As [`renew`](Self::renew), for each lease.
+    fn renew_many<'a>(
+        &'a self,
+        leases: &'a [(Place, Lease)],
+        time: Duration,
+    ) -> StoreFuture<'a, Vec<bool>> {
+        Box::pin(try_join_all(leases.iter().map(|(place, lease)| self.renew(place, lease, time))))
+    }
+
+    /// As [`release`](Self::release), for each lease.
+    fn release_many(&self, leases: Vec<(Place, Lease, End)>) -> StoreFuture<'_, Vec<bool>> {
+        let release = |(place, lease, end)| async move { self.release(&place, &lease, end).await };
+        Box::pin(try_join_all(leases.into_iter().map(release)))
+    }
+
+    /// As [`invalidate`](Self::invalidate), for each target.
+    fn invalidate_many<'a>(&'a self, cache: &'a str, targets: &'a [Target]) -> StoreFuture<'a, ()> {
+        let calls = try_join_all(targets.iter().map(|target| self.invalidate(cache, *target)));
+        Box::pin(async { calls.await.map(drop) })
     }
 
     /// Makes changes that the store has missed, in any order. No caller waits for this, so it may

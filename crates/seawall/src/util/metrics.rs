@@ -10,6 +10,8 @@ pub(crate) const CIRCUITS: Metric = Metric::new("seawall_circuits", "Circuits in
 pub(crate) const IN_FLIGHT: Metric = Metric::new("seawall_in_flight", "Calls that hold a permit.");
 pub(crate) const CACHE_LOOKUPS: Metric =
     Metric::new("seawall_cache_lookups_total", "Lookups, by how they were answered.");
+pub(crate) const CACHE_LOAD_ERRORS: Metric =
+    Metric::new("seawall_cache_load_errors_total", "Loads and refreshes that failed.");
 pub(crate) const NOT_SHARED: Metric =
     Metric::new("seawall_not_shared_total", "Responses that were kept from other callers.");
 pub(crate) const COALESCED: Metric =

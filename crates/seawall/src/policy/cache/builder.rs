@@ -21,7 +21,7 @@ pub struct Direct;
 #[must_use]
 pub struct CacheBuilder<K, V, R = Direct> {
     pub(crate) settings: Settings,
-    traits: Traits<K, V>,
+    pub(super) traits: Traits<K, V>,
     shared: Option<SharedTier<K, V, dyn CacheStore>>,
     rules: R,
     fault: Option<BadSetting>,

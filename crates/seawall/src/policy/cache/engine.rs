@@ -7,7 +7,6 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use seawall_core::SharedFailure;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
@@ -23,7 +22,7 @@ use super::{
 };
 use crate::{
     key::{Digest, Digester, KeyId},
-    policy::share::{Flights, Match, Source, VariantKey},
+    policy::share::{Flights, LoadFailure, Match, Source, VariantKey},
     store::{CacheStore, Change, Event, Listener, Place, Reading, StoreError, Target, Validity},
     util::task::{Alive, KeepAlive},
 };
@@ -35,6 +34,8 @@ type Describe<K, V, T> = Box<dyn Fn(&K, &V) -> T + Send + Sync>;
 pub(super) struct Traits<K, V> {
     pub(super) heap_size: Describe<K, V, usize>,
     pub(super) is_not_found: fn(&V) -> bool,
+    /// Rids a value of spare capacity, where `heap_size` cannot see that.
+    pub(super) shrink: fn(V) -> V,
     pub(super) ttl: Option<Describe<K, V, Option<Duration>>>,
     pub(super) tags: Vec<Describe<K, V, Vec<String>>>,
 }
@@ -44,6 +45,7 @@ impl<K, V> Traits<K, V> {
         Self {
             heap_size: Box::new(heap_size),
             is_not_found: |_| false,
+            shrink: |value| value,
             ttl: None,
             tags: Vec::new(),
         }
@@ -85,7 +87,7 @@ pub(super) enum LoadResult<V> {
     /// From the shared tier.
     Read(Arc<Entry<V>>),
     FailedWith(Arc<V>),
-    Failed(SharedFailure),
+    Failed(LoadFailure),
 }
 
 impl<V> Clone for LoadResult<V> {
@@ -146,6 +148,22 @@ where
             tier.store.subscribe(&engine.name, listener(Arc::downgrade(&engine)));
         }
         Arc::new(Owner { engine, _alive: alive })
+    }
+
+    /// The entry that answers a request on the spot, if nothing else needs doing. It counts the lookup.
+    #[inline]
+    pub(super) fn hit(
+        &self,
+        slot: &mut VariantKey<K>,
+        matching: impl Fn(&V) -> Match,
+        now: Instant,
+    ) -> Option<(Arc<Entry<V>>, Source)> {
+        let (Use::Serve { source, refresh: false }, Some(entry)) = self.find(slot, matching, now)
+        else {
+            return None;
+        };
+        self.counters.served(source, &self.counters.hits);
+        Some((entry, source))
     }
 
     /// Follows entries to the one that this request may be given, or to the slot that it lacks.
@@ -259,10 +277,20 @@ where
         Some(entry)
     }
 
-    pub(super) async fn invalidate_key(&self, key: K) -> Result<(), StoreError> {
-        let target = Target::Resource(self.resource(&key));
-        self.local.remove(&VariantKey::first(key));
-        self.invalidate(target).await
+    pub(super) async fn invalidate_keys(&self, keys: Vec<K>) -> Result<(), StoreError> {
+        let invalidate = |key| {
+            let target = Target::Resource(self.resource(&key));
+            self.local.remove(&VariantKey::first(key));
+            self.registry.invalidate(target);
+            target
+        };
+        let targets: Vec<_> = keys.into_iter().map(invalidate).collect();
+        match &self.shared {
+            Some((tier, _)) if !targets.is_empty() => {
+                tier.invalidate(&targets, &self.registry).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn invalidate(&self, target: Target) -> Result<(), StoreError> {
@@ -273,7 +301,7 @@ where
     /// Tells the shared store, if there is one, of a change that has been applied here.
     pub(super) async fn publish(&self, change: Change) -> Result<(), StoreError> {
         let Some((tier, _)) = &self.shared else { return Ok(()) };
-        tier.changing(change, &self.registry, change.send_to(&*tier.store, &self.name)).await
+        tier.changing(&[change], &self.registry, change.send_to(&*tier.store, &self.name)).await
     }
 
     pub(super) fn stats(&self) -> CacheStats {
@@ -284,6 +312,7 @@ where
             stale: self.counters.stale(),
             coalesced: self.counters.coalesced.get(),
             misses: self.counters.misses.get(),
+            load_errors: self.counters.load_errors.get(),
             store_errors: self.shared.as_ref().map_or(0, |(tier, _)| tier.errors.get()),
             entries,
             size,

@@ -100,7 +100,7 @@ where
         loop {
             if engine.local.pinned(slot).and_then(|entry| due_in(&entry)).is_none()
                 && let Ok(_permit) = engine.refreshes.acquire().await
-                && let Some(mut load) = Load::leading(engine, slot)
+                && let Some(mut load) = Load::leading(engine, slot, None)
             {
                 load.schedule = Some(every);
                 let run = load.send(&mut loader(), Purpose::Refresh);

@@ -8,10 +8,12 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{generations::Registry, tier::Tier};
+use super::{batch::Batch, generations::Registry, tier::Tier};
 use crate::{
     key::Digest,
-    store::{Acquire, Acquired, Change, End, Event, Lease, Place, StoreError, Target},
+    store::{
+        Acquire, Acquired, Change, End, Event, Lease, Place, Reading, StoreError, Target, Validity,
+    },
     util::time::{FOREVER, after},
 };
 
@@ -21,7 +23,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A lease that is given back if it is dropped.
 pub(super) struct LeaseGuard {
     tier: Arc<Tier>,
-    pub(super) place: Place,
+    batch: Option<Arc<Batch>>,
+    place: Place,
     lease: Option<Lease>,
     renewed: Mutex<Instant>,
 }
@@ -39,10 +42,15 @@ impl LeaseGuard {
         tier: &Arc<Tier>,
         place: &Place,
         version: u64,
+        batch: Option<&Arc<Batch>>,
     ) -> Result<LeaseResult, StoreError> {
-        let (lease_guard, owner) = Self::pending(tier, place);
-        let call = tier.store.acquire(place, owner, tier.lease_time, Acquire::IfUnchanged(version));
-        Ok(lease_guard.settle(tier.counted(call).await?))
+        let (lease_guard, owner) = Self::pending(tier, place, batch);
+        let when = Acquire::IfUnchanged(version);
+        let acquired = match batch {
+            Some(batch) => batch.store.acquires.ask((place.clone(), owner, when)).await,
+            None => tier.counted(tier.store.acquire(place, owner, tier.lease_time, when)).await,
+        };
+        Ok(lease_guard.settle(acquired?))
     }
 
     /// Invalidates the place's resource, and takes the lease from whoever holds it.
@@ -51,19 +59,20 @@ impl LeaseGuard {
         place: &Place,
         registry: &Registry,
     ) -> Result<LeaseResult, StoreError> {
-        let (lease_guard, owner) = Self::pending(tier, place);
+        let (lease_guard, owner) = Self::pending(tier, place, None);
         let call = tier.store.acquire(place, owner, tier.lease_time, Acquire::ByInvalidating);
         let change = Change::Invalidate(Target::Resource(place.resource));
-        Ok(lease_guard.settle(tier.changing(change, registry, call).await?))
+        Ok(lease_guard.settle(tier.changing(&[change], registry, call).await?))
     }
 
     /// Made before the store is asked, for a request that is dropped or times out may yet be granted.
-    fn pending(tier: &Arc<Tier>, place: &Place) -> (Self, Digest) {
+    fn pending(tier: &Arc<Tier>, place: &Place, batch: Option<&Arc<Batch>>) -> (Self, Digest) {
         let owner = tier.new_owner();
         let lease = Some(Lease { owner, stamp: String::new() });
         (
             Self {
                 tier: tier.clone(),
+                batch: batch.cloned(),
                 place: place.clone(),
                 lease,
                 renewed: Mutex::new(Instant::now()),
@@ -86,11 +95,15 @@ impl LeaseGuard {
 
     /// Renews the lease while this future is polled. A load that hangs loses it after `at_most`.
     pub(super) async fn keep(&self, at_most: Duration) -> Infallible {
-        let (Self { tier, place, lease, renewed }, start) = (self, Instant::now());
+        let (Self { tier, batch, place, lease, renewed }, start) = (self, Instant::now());
         while let Some(lease) = lease.as_ref().filter(|_| start.elapsed() < at_most) {
             sleep(tier.lease_time / 3).await;
             let sent = Instant::now();
-            match tier.counted(tier.store.renew(place, lease, tier.lease_time)).await {
+            let is_held = match batch {
+                Some(batch) => batch.store.renewals.ask((place.clone(), lease.clone())).await,
+                None => tier.counted(tier.store.renew(place, lease, tier.lease_time)).await,
+            };
+            match is_held {
                 Ok(true) => *renewed.lock() = sent,
                 // It was in time, so the lease was taken away and did not lapse.
                 Ok(false) if !self.has_lapsed() => {
@@ -112,7 +125,10 @@ impl LeaseGuard {
     /// False if the load was outdated by an invalidation, or by another that took the lease over.
     pub(super) async fn release(mut self, end: End) -> Result<bool, StoreError> {
         let Some(lease) = &self.lease else { return Ok(false) };
-        let accepted = self.tier.counted(self.tier.store.release(&self.place, lease, end)).await?;
+        let accepted = match &self.batch {
+            Some(batch) => batch.store.releases.ask((self.place.clone(), lease.clone(), end)).await,
+            None => self.tier.counted(self.tier.store.release(&self.place, lease, end)).await,
+        }?;
         self.lease = None;
         Ok(accepted)
     }
@@ -120,10 +136,9 @@ impl LeaseGuard {
 
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
-        let Some(lease) = self.lease.take() else { return };
-        let (store, place) = (self.tier.store.clone(), self.place.clone());
-        // If this fails, the lease expires.
-        self.tier.owner.spawn(async move { store.release(&place, &lease, End::Abandoned).await });
+        if let Some(lease) = self.lease.take() {
+            self.tier.abandon(self.place.clone(), lease);
+        }
     }
 }
 
@@ -132,12 +147,24 @@ pub(super) struct LeaseWaiter {
     events: Receiver<Event>,
     /// A holder has finished its load. If that left nothing to read, the next will not either.
     pub(super) saw_a_load_end: bool,
+    /// The place's version at the latest look.
+    version: u64,
 }
 
 impl LeaseWaiter {
     /// To be made before the lease is asked for, so that its end cannot be missed.
     pub(super) fn new(tier: &Tier) -> Self {
-        Self { events: tier.events.subscribe(), saw_a_load_end: false }
+        Self { events: tier.events.subscribe(), saw_a_load_end: false, version: 0 }
+    }
+
+    /// Notes what a look at the place found. A load that wrote an outdated record is as good as
+    /// one that was given up: the next may well leave something to read.
+    pub(super) fn found(&mut self, (reading, validity): &(Reading, Validity)) {
+        let was_written = ![0, self.version].contains(&reading.version);
+        if was_written && (reading.record.is_none() || *validity == Validity::Expired) {
+            self.saw_a_load_end = false;
+        }
+        self.version = reading.version;
     }
 
     /// Returns when the place is worth another look, and by `until` at the latest.

@@ -2,12 +2,10 @@
 
 use std::{hash::Hash, pin::pin, sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::Instant;
 
 use super::{
+    batch::Batch,
     engine::{Engine, FlightKey, LoadResult, tag_digest},
     entry::{Entry, Freshness, Lifetime},
     format::Envelope,
@@ -36,6 +34,10 @@ pub(super) struct Load<K, V> {
     pub(super) schedule: Option<Duration>,
     /// How long it may take, if that is longer than its caller will wait.
     pub(super) extended_to: Option<Duration>,
+    /// The batch that makes its calls to the shared store, if it is part of one.
+    batch: Option<Arc<Batch>>,
+    /// The place's version in the shared tier, if that has just been read.
+    pub(super) version: Option<u64>,
     /// What the slot held for the request when it was sent.
     basis: Option<Arc<Entry<V>>>,
 }
@@ -46,7 +48,11 @@ where
     V: Send + Sync + 'static,
 {
     /// A load that nobody waits for, here or elsewhere.
-    pub(super) fn new(engine: &Arc<Engine<K, V>>, slot: &VariantKey<K>) -> Self {
+    pub(super) fn new(
+        engine: &Arc<Engine<K, V>>,
+        slot: &VariantKey<K>,
+        batch: Option<&Arc<Batch>>,
+    ) -> Self {
         let (engine, slot, generations) =
             (engine.clone(), slot.clone(), engine.generations(&slot.key));
         Self {
@@ -57,13 +63,19 @@ where
             lease_guard: None,
             schedule: None,
             extended_to: None,
+            batch: batch.cloned(),
+            version: None,
             basis: None,
         }
     }
 
     /// A load at the head of a new flight, unless one is under way.
-    pub(super) fn leading(engine: &Arc<Engine<K, V>>, slot: &VariantKey<K>) -> Option<Self> {
-        let mut load = Self::new(engine, slot);
+    pub(super) fn leading(
+        engine: &Arc<Engine<K, V>>,
+        slot: &VariantKey<K>,
+        batch: Option<&Arc<Batch>>,
+    ) -> Option<Self> {
+        let mut load = Self::new(engine, slot, batch);
         load.lead = Some(engine.flights.try_lead(load.flight())?);
         Some(load)
     }
@@ -120,19 +132,23 @@ where
         run: impl Future<Output = Finished<T, V>>,
         good_enough: impl Fn(&Entry<V>) -> bool,
     ) {
-        let (engine, place) =
-            (self.engine.clone(), self.engine.place(&self.slot, &self.generations));
-        if let Some(tier) = engine.trusted_tier()
-            && let Ok(found) = tier.counted(tier.store.read_with_expired(&place)).await
-        {
-            let entry = engine.adopt(&self.slot, &self.generations, &found);
-            if let Some(entry) = entry.filter(|entry| good_enough(entry)) {
-                return self.complete(LoadResult::Read(entry));
+        if let Some(tier) = self.engine.trusted_tier().cloned() {
+            let place = self.engine.place(&self.slot, &self.generations);
+            if self.version.is_none()
+                && let Ok(found) = tier.read(&place, self.batch.as_deref()).await
+            {
+                let entry = self.engine.adopt(&self.slot, &self.generations, &found);
+                if let Some(entry) = entry.filter(|entry| good_enough(entry)) {
+                    return self.complete(LoadResult::Read(entry));
+                }
+                self.version = Some(found.0.version);
             }
-            match LeaseGuard::acquire(tier, &place, found.0.version).await {
-                Ok(LeaseResult::Won(lease_guard)) => self.lease_guard = Some(lease_guard),
-                Ok(LeaseResult::Held(_) | LeaseResult::Changed) => return,
-                Err(_) => {}
+            if let Some(version) = self.version {
+                match LeaseGuard::acquire(&tier, &place, version, self.batch.as_ref()).await {
+                    Ok(LeaseResult::Won(lease_guard)) => self.lease_guard = Some(lease_guard),
+                    Ok(LeaseResult::Held(_) | LeaseResult::Changed) => return,
+                    Err(_) => {}
+                }
             }
         }
         let Finished { ending, capture, .. } = self.while_leased(run).await;
@@ -170,6 +186,10 @@ where
         };
         // If the origin has answered, it was the body that failed.
         self.note(if ending == Ending::Answered { Ending::FAILED } else { ending });
+        self.engine.counters.load_errors.increment();
+        if let (Some(basis), LoadResult::Failed(failure)) = (&self.basis, &failure) {
+            basis.reloads.remember(failure.clone());
+        }
         self.complete(failure);
         if let Some(lease_guard) = self.lease_guard.take() {
             let _ = lease_guard.release(End::Empty).await;
@@ -295,36 +315,6 @@ where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    /// Sends a caller's request to the origin in the background, if nothing stands in the way.
-    pub(super) fn refresh(self: &Arc<Self>, slot: &VariantKey<K>, loader: &mut impl Loader<V>) {
-        if let Some(mut load) = Load::leading(self, slot) {
-            let is_fresh = |entry: &Entry<V>| entry.freshness(Instant::now()) == Freshness::Fresh;
-            let run = load.send(loader, Purpose::Refresh);
-            self.detach(
-                &self.refreshes,
-                self.settings().refresh_timeout,
-                load.in_background(run, is_fresh),
-            );
-        }
-    }
-
-    /// Lets a load go on without its caller, within the bounds on number and time.
-    pub(super) fn detach(
-        &self,
-        permits: &Arc<Semaphore>,
-        time: Duration,
-        load: impl Future + Send + 'static,
-    ) {
-        let Ok(permit) = permits.clone().try_acquire_owned() else {
-            return tracing::debug!(layer = &*self.name, "no refresh: `max_refreshes` are running");
-        };
-        let load = timeout(time, load);
-        self.owner.spawn(async move {
-            let _ = load.await;
-            drop(permit);
-        });
-    }
-
     /// Replaces every variant of the slot's resource, on every instance, with one value.
     pub(super) async fn set(
         self: &Arc<Self>,
@@ -340,7 +330,7 @@ where
             }
             None => Ok(None),
         };
-        let mut load = Load::new(self, &slot);
+        let mut load = Load::new(self, &slot, None);
         let seized = seized.map(|acquire| {
             if let Some(LeaseResult::Won(lease_guard)) = acquire {
                 load.lease_guard = Some(lease_guard);

@@ -1,39 +1,52 @@
 //! Answers from memory, and loads each missing value once however many callers want it.
 //!
 //! ```
-//! use std::{collections::HashMap, io, sync::Arc, time::Duration};
+//! use std::{io, sync::Arc, time::Duration};
 //!
-//! use seawall::{cache::Cacheable, prelude::*};
+//! use seawall::prelude::*;
 //!
-//! #[derive(Clone)]
+//! #[derive(Clone, serde::Serialize)]
 //! struct User {
 //!     name: String,
 //! }
-//!
-//! // The cache is bounded in bytes, so a value says how many it owns.
-//! impl Cacheable for User {
-//!     fn heap_size(&self) -> usize {
-//!         self.name.heap_size()
-//!     }
-//! }
+//! # struct Database;
+//! # impl Database {
+//! #     async fn user(&self, id: u32) -> io::Result<Option<User>> {
+//! #         Ok((id < 9).then(|| User { name: "Ada".into() }))
+//! #     }
+//! #     async fn users(&self, ids: &[u32]) -> io::Result<Vec<(u32, User)>> {
+//! #         Ok(ids.iter().filter(|id| **id < 9).map(|id| (*id, User { name: "Bo".into() })).collect())
+//! #     }
+//! # }
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
-//! let database = Arc::new(HashMap::from([(7, User { name: "Ada".into() })]));
-//! let users = Cache::builder().default_ttl(Duration::from_secs(30)).build()?;
+//! # let database = Arc::new(Database);
+//! let users = Cache::serde_builder().default_ttl(Duration::from_secs(30)).build()?;
 //!
-//! for _ in 0..2 {
-//!     // A load may outlive this call, so it owns what it uses: clone your pool into it.
-//!     let database = database.clone();
-//!     // `None` would be remembered too, for a shorter time.
-//!     let load = async move || io::Result::Ok(database.get(&7).cloned());
-//!     assert!(users.get_or_load(7, load).await?.is_some());
-//! }
-//! assert_eq!(users.stats().hit_rate(), 0.5);
+//! // A load may outlive this call, so it owns what it uses: clone your pool into it.
+//! let pool = database.clone();
+//! let user = users.get_or_load(7, async move || pool.user(7).await).await?;
+//! assert!(user.is_some());
 //!
-//! users.invalidate(7).await?;
+//! // A scoped loader may borrow. This one is called once, with 8 and 9.
+//! let load = async |missing: Vec<u32>| database.users(&missing).await;
+//! let page = users.get_many_or_load_scoped([7, 8, 9], load).await?;
+//! // `None` is remembered too, for a shorter time.
+//! assert!(page[1].is_some() && page[2].is_none());
+//!
+//! users.invalidate_many([7, 8]).await?;
+//! assert!(users.get(7).await.is_none());
 //! # Ok(()) }
 //! ```
+//!
+//! The cache is bounded in bytes, so its builder must know how to weigh a key and a value:
+//!
+//! | Start with | For |
+//! |---|---|
+//! | [`Cache::builder`] | Numbers, text and collections of them, and types that implement [`Cacheable`] |
+//! | [`Cache::serde_builder`] | Any type that implements `Serialize` |
+//! | [`Cache::weighed_by`] | Anything, by a closure of yours |
 //!
 //! [`Cache::by_key`] makes a layer of a typed cache. For HTTP use
 //! [`HttpCache`], and tell it [who its responses are for](crate::http#who-may-be-given-whose-response).
@@ -74,6 +87,8 @@
 //! | `outage_ttl` | 10 s, of which each value gets half to all |
 //! | `max_backlog` | 10,000 invalidations |
 
+mod background;
+mod batch;
 mod builder;
 mod engine;
 mod entry;
@@ -97,6 +112,7 @@ mod tier;
 mod typed;
 mod value;
 mod watch;
+mod weigh;
 
 pub use self::{
     builder::CacheBuilder,
@@ -105,7 +121,7 @@ pub use self::{
     layer::CacheLayer,
     settings::AfterWait,
     stats::CacheStats,
-    typed::{Cache, Cached},
+    typed::{AnyError, Cache, Cached, LoadError},
     value::Cacheable,
 };
 pub(crate) use self::{

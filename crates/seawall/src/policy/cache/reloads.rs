@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::settings::UNSHAREABLE_TTL;
-use crate::util::time::{after, doubled};
+use crate::{
+    policy::share::LoadFailure,
+    util::time::{after, doubled},
+};
 
 /// The least time between two background refreshes of one entry.
 const REFRESH_PAUSE: Duration = Duration::from_secs(1);
@@ -32,6 +35,7 @@ pub(super) struct Reloads(OnceLock<Arc<Mutex<ReloadState>>>);
 #[derive(Debug, Default)]
 struct ReloadState {
     failures: u32,
+    last_failure: Option<LoadFailure>,
     not_before: Option<Instant>,
     unshareable_until: Option<Instant>,
     callers_lost: u32,
@@ -97,9 +101,19 @@ impl Reloads {
         });
     }
 
+    pub(super) fn remember(&self, failure: LoadFailure) {
+        self.change(|state| state.last_failure = Some(failure));
+    }
+
+    /// Why the latest reload failed, unless one has been answered since.
+    pub(super) fn last_failure(&self) -> Option<LoadFailure> {
+        self.0.get()?.lock().last_failure.clone()
+    }
+
     pub(super) fn answered(&self) {
         if let Some(mut state) = self.0.get().map(|state| state.lock()) {
             (state.failures, state.callers_lost, state.hang_until) = (0, 0, None);
+            state.last_failure = None;
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     policy::share::Source,
     util::{
         counter::Counter,
-        metrics::{CACHE_LOOKUPS, COALESCED},
+        metrics::{CACHE_LOAD_ERRORS, CACHE_LOOKUPS, COALESCED},
     },
 };
 
@@ -22,8 +22,10 @@ pub struct CacheStats {
     pub stale: u64,
     /// Lookups given the result of another caller's load.
     pub coalesced: u64,
-    /// Lookups that went to the origin, or were refused.
+    /// Lookups that went to the origin, were refused, or found nothing in `get`.
     pub misses: u64,
+    /// Loads and refreshes of a key that failed, whether or not a stale value answered for them.
+    pub load_errors: u64,
     /// Calls to the shared store that failed.
     pub store_errors: u64,
     /// The entries in the local tier, expired ones included.
@@ -50,6 +52,7 @@ pub(super) struct Counters {
     shared_stale: Counter,
     pub(super) coalesced: Counter,
     pub(super) misses: Counter,
+    pub(super) load_errors: Counter,
     pub(super) rejected: Rejections,
 }
 
@@ -65,6 +68,7 @@ impl Counters {
             shared_stale: lookups("stale", "shared"),
             misses: lookups("miss", "origin"),
             coalesced: Counter::reported(COALESCED, layer, &[]),
+            load_errors: Counter::reported(CACHE_LOAD_ERRORS, layer, &[]),
             rejected: Rejections::new(layer),
         }
     }

@@ -8,10 +8,13 @@ use std::{
 };
 
 /// A key or value whose size a cache can count.
+///
+/// A type that serde can serialize needs no impl: see [`Cache::serde_builder`](super::Cache::serde_builder).
 #[diagnostic::on_unimplemented(
     message = "a cache cannot tell how much memory `{Self}` takes",
-    note = "implement `seawall::cache::Cacheable` for it, or start with \
-            `Cache::weighed_by(|key, value| bytes)` in place of `Cache::builder()`"
+    note = "if it implements `Serialize`, start with `Cache::serde_builder()` in place of `Cache::builder()`",
+    note = "otherwise implement `seawall::cache::Cacheable` for it, or start with \
+            `Cache::weighed_by(|key, value| bytes)`"
 )]
 pub trait Cacheable {
     /// The bytes that it owns on the heap, beyond its own `size_of`.

@@ -24,6 +24,7 @@ where
             "stale": stats.stale,
             "coalesced": stats.coalesced,
             "misses": stats.misses,
+            "load_errors": stats.load_errors,
             "store_errors": stats.store_errors,
             "entries": stats.entries,
             "bytes": stats.size,

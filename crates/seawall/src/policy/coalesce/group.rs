@@ -157,7 +157,7 @@ where
         ) => {
             lead.complete(|| Ok(Arc::new(value)));
         }
-        (Some(lead), Capture::Failed(failure)) => lead.complete(|| Err(failure)),
+        (Some(lead), Capture::Failed(failure)) => lead.complete(|| Err(failure.shared)),
         (None, _) | (_, Capture::Nothing) => {}
     }
 }

@@ -108,7 +108,10 @@ impl FilterState {
         }
         let Some(SharedFilter { store, backlog, .. }) = &self.shared else { return Ok(()) };
         backlog
-            .covering(Change::Invalidate(Target::Resource(key)), store.insert(&self.shape, &bits))
+            .covering(
+                &[Change::Invalidate(Target::Resource(key))],
+                store.insert(&self.shape, &bits),
+            )
             .await
     }
 

@@ -58,7 +58,9 @@ where
         PlanChoice::Pending(Arc::new(move || {
             let (cache, load, key) = (cache.clone(), load.clone(), key.clone());
             Box::pin(async move {
-                let loaded = cache.get_or_load(key.clone(), move || load(key));
+                let loaded = cache.get_or_load(key.clone(), move || async move {
+                    load(key).await.map_err(|error| error.to_string())
+                });
                 match timeout(LOOKUP_TIMEOUT, loaded).await {
                     Ok(Ok(plan)) => return PlanChoice::Known(*plan),
                     Ok(Err(error)) => tracing::debug!(%error, "a plan could not be looked up"),

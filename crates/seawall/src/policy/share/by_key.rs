@@ -66,7 +66,7 @@ where
         match (result, failure) {
             (Ok(value), None) => Capture::Value(value.clone(), Some(CacheMeta::default())),
             (Ok(value), Some(_)) => Capture::FailedWith(value.clone()),
-            (Err(_), Some(Failure::Error(failure))) => Capture::Failed(failure),
+            (Err(_), Some(Failure::Error(failure))) => Capture::Failed(failure.into()),
             (Err(_), _) => Capture::Nothing,
         }
     }

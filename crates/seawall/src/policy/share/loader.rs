@@ -11,7 +11,7 @@ use seawall_core::{
 use tokio::time::Instant;
 use tower::{Service, ServiceExt};
 
-use super::{Capture, Failure, LoadContext, Match, Rules, Served};
+use super::{Capture, Failure, LoadContext, LoadFailure, Match, Rules, Served};
 
 /// A caller that can be answered with a value of type `V`, or sent to the origin once.
 pub trait Loader<V>: Send + 'static {
@@ -41,8 +41,18 @@ pub trait Loader<V>: Send + 'static {
     /// Answers with another's value.
     fn answer(&self, value: &V, served: Served) -> Self::Output;
 
+    /// Answers with a stored value that stands in for a load that failed.
+    fn answer_despite(&self, _failure: LoadFailure, value: &V, served: Served) -> Self::Output {
+        self.answer(value, served)
+    }
+
     /// Answers with a rejection.
     fn refuse(&self, why: Rejection) -> Self::Output;
+
+    /// Answers with the failure of the load that this caller waited for.
+    fn fail(&self, failure: LoadFailure) -> Self::Output {
+        self.refuse(Rejection::SharedCallFailed(failure.shared))
+    }
 
     /// The call to the origin. It does nothing until it is polled, and may outlive the caller.
     fn run(

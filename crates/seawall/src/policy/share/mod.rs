@@ -4,6 +4,7 @@
 //! replay it. The cache and the coalescer use the same rules and the same flights.
 
 mod by_key;
+mod failure;
 mod flight;
 mod loader;
 mod rules;
@@ -16,6 +17,7 @@ use seawall_core::{BoxFuture, ConfigError, SharedFailure, protocol::ServiceId};
 
 pub use self::by_key::ByKey;
 pub(crate) use self::{
+    failure::{DynError, LoadFailure, TypedError},
     flight::{Flights, Joined, Leadership, Waiting},
     loader::{Ending, Finished, Loader, ServiceLoader},
     service::SharingPolicy,
@@ -136,7 +138,7 @@ pub enum Capture<V> {
     /// A failure for the waiters that it fits.
     FailedWith(V),
     /// A failure for every waiter.
-    Failed(SharedFailure),
+    Failed(LoadFailure),
     /// Nothing, for the result was the leader's own affair. A waiter takes over.
     Nothing,
     /// Not known until a body has been read. The future ends in bounded time.

@@ -1,11 +1,22 @@
--- KEYS[1] is the hash of one resource, and ARGV[1] one of its variants.
-local key, variant = KEYS[1], ARGV[1]
+-- The place in hand: the hash of one resource, and one of its variants.
+local key, variant
 
--- When the record was written, its load's stamp, its tags, and whether it has been expired.
-local function meta()
-  local fields, expiries = string.gsub(redis.call('HGET', key, 'm:' .. variant) or '', ' expired$', '')
-  local written, stamp, tags = string.match(fields, '^(%d+) (%d+) (%x*)$')
-  return tonumber(written) or 0, stamp, tags, expiries
+-- Calls `act` for each place, and gives what it returns. KEYS has the hashes, and ARGV has for each
+-- its variant and then the arguments of `act`.
+local function each_place(act)
+  local width, replies = #ARGV / #KEYS, {}
+  for index = 1, #KEYS do
+    local last = index * width
+    key, variant = KEYS[index], ARGV[last - width + 1]
+    replies[index] = act(unpack(ARGV, last - width + 2, last))
+  end
+  return replies
+end
+
+-- When the record was written, or 0 if there is none.
+local function written_at()
+  local meta = string.gsub(redis.call('HGET', key, 'm:' .. variant) or '', ' expired$', '')
+  return tonumber(string.match(meta, '^(%d+) %d+ %x*$')) or 0
 end
 
 -- Who holds the lease, until when, and whether anyone has been refused it.

@@ -1,23 +1,32 @@
 //! The cache of typed values, used directly.
 
-use std::{fmt::Display, hash::Hash, ops::Deref, sync::Arc, time::Duration};
+mod cached;
+mod error;
+mod get;
+mod loader;
+mod many;
 
-use seawall_core::{
-    BoxFuture, ConfigError, Deadline, Error, Rejection, SharedFailure, dispatch::take, opaque_debug,
-};
+use std::{hash::Hash, sync::Arc, time::Duration};
+
+use futures_util::TryFutureExt;
+use seawall_core::{BoxFuture, ConfigError, opaque_debug};
+use serde::Serialize;
 use tokio::time::Instant;
 
+use self::loader::ClosureLoader;
+pub use self::{
+    cached::Cached,
+    error::{AnyError, LoadError},
+};
 use super::{
     CacheBuilder, CacheLayer, CacheStats, Cacheable, HotKey,
     builder::Direct,
-    engine::{Owner, Traits, Use, tag_digest},
+    engine::{Owner, Traits, tag_digest},
     fetch::Fetch,
+    weigh,
 };
 use crate::{
-    policy::share::{
-        ByKey, CacheMeta, Capture, Ending, Finished, LoadContext, Loader, Match, Served,
-        SharingPolicy, Source, VariantKey,
-    },
+    policy::share::{ByKey, CacheMeta, Loader, Match, Served, SharingPolicy, VariantKey},
     store::{StoreError, Target},
 };
 
@@ -39,7 +48,7 @@ where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    /// A builder with the default settings.
+    /// A builder for keys and values that are [`Cacheable`], as the standard library's types are.
     pub fn builder() -> CacheBuilder<K, V>
     where
         K: Cacheable,
@@ -49,7 +58,23 @@ where
             .not_found_if(V::is_not_found)
     }
 
-    /// A builder for types that are not [`Cacheable`]. The closure gives the bytes that a key and
+    /// A builder for any keys and values that serde can serialize, with nothing more to implement.
+    ///
+    /// Their memory is estimated from what they serialize, and errs on the high side. It cannot
+    /// include a field that serde skips: if that is large, use [`weighed_by`](Self::weighed_by).
+    pub fn serde_builder() -> CacheBuilder<K, V>
+    where
+        K: Serialize,
+        V: Serialize + Clone,
+    {
+        let mut builder =
+            Self::weighed_by(|key, value| weigh::heap_size(key) + weigh::heap_size(value));
+        // A loaded value is stored as a clone too, and a clone has no spare capacity.
+        builder.traits.shrink = |value| V::clone(&value);
+        builder.not_found_if(weigh::is_none)
+    }
+
+    /// A builder for any other types. The closure gives the bytes that a key and
     /// its value own on the heap.
     ///
     /// It cannot tell which values mean "not found": for an `Option`, add
@@ -76,41 +101,10 @@ where
         CacheLayer::new(self.clone(), ByKey::new(key))
     }
 
-    /// The key's value, from a tier or else from one call of `load` that all callers share.
-    ///
-    /// `load` may run in the background after this returns, so it must own what it uses.
-    pub async fn get_or_load<Fut, E>(
-        &self,
-        key: K,
-        load: impl FnOnce() -> Fut + Send + 'static,
-    ) -> Result<Cached<V>, Error<E>>
-    where
-        V: Clone,
-        Fut: Future<Output = Result<V, E>> + Send + 'static,
-        E: Display + Send + 'static,
-    {
-        let (mut slot, loader) = (VariantKey::first(key), ClosureLoader(Some(load)));
-        match self.hit(&mut slot, |_| Match::Yes, |value, served| loader.answer(value, served)) {
-            Some(hit) => hit,
-            None => self.fetch(slot, loader).await,
-        }
-    }
-
-    /// The key's value if the local tier has a fresh one. This is not counted as a lookup.
-    pub fn peek(&self, key: K) -> Option<V>
-    where
-        V: Clone,
-    {
-        match self.0.engine.find(&mut VariantKey::first(key), |_| Match::Yes, Instant::now()) {
-            (Use::Serve { source: Source::Fresh, .. }, entry) => Some(entry?.value.clone()),
-            _ => None,
-        }
-    }
-
     /// Loads the key now and then at this interval, and serves its last value however old it is.
     ///
     /// With a shared tier, one instance of the fleet makes each load.
-    pub fn keep_warm<Fut, E>(
+    pub fn keep_warm<Fut, E, Kind>(
         &self,
         key: K,
         every: Duration,
@@ -119,12 +113,12 @@ where
     where
         V: Clone,
         Fut: Future<Output = Result<V, E>> + Send + 'static,
-        E: Display + Send + 'static,
+        E: AnyError<Kind>,
     {
-        let load = Arc::new(load);
+        let (load, share): (_, fn(E) -> _) = (Arc::new(load), LoadError::new);
         self.0.engine.keep_warm(VariantKey::first(key), every, move || {
             let load = load.clone();
-            ClosureLoader(Some(move || load()))
+            ClosureLoader::new(move || load().map_err(share))
         })
     }
 
@@ -132,6 +126,7 @@ where
     ///
     /// Errors as [`invalidate`](Self::invalidate) does.
     pub async fn set(&self, key: K, value: V) -> Result<(), StoreError> {
+        let value = (self.0.engine.traits.shrink)(value);
         self.0.engine.set(VariantKey::first(key), value, Some(CacheMeta::default())).await
     }
 
@@ -141,7 +136,15 @@ where
     /// An error means that the shared store was not reached. This instance has dropped the value,
     /// and tells the store when it is back. Until then other instances may serve it.
     pub async fn invalidate(&self, key: K) -> Result<(), StoreError> {
-        self.0.engine.invalidate_key(key).await
+        self.0.engine.invalidate_keys(vec![key]).await
+    }
+
+    /// As [`invalidate`](Self::invalidate) for each key, in one call to the shared store.
+    pub fn invalidate_many(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send {
+        self.0.engine.invalidate_keys(keys.into_iter().collect())
     }
 
     /// As [`invalidate`](Self::invalidate), for every value with this tag.
@@ -182,96 +185,21 @@ where
         matching: impl Fn(&V) -> Match,
         answer: impl FnOnce(&V, Served) -> T,
     ) -> Option<T> {
-        let (engine, now) = (&self.0.engine, Instant::now());
-        let (Use::Serve { source, refresh: false }, Some(entry)) = engine.find(slot, matching, now)
-        else {
-            return None;
-        };
-        engine.counters.served(source, &engine.counters.hits);
+        let now = Instant::now();
+        let (entry, source) = self.0.engine.hit(slot, matching, now)?;
         Some(answer(&entry.value, entry.served(source, now)))
     }
 
     fn fetch<E: Loader<V>>(&self, slot: VariantKey<K>, loader: E) -> BoxFuture<E::Output> {
-        Box::pin(Fetch::answer(self.0.engine.clone(), slot, loader))
+        Box::pin(Fetch::answer(self.0.engine.clone(), slot, loader, None))
     }
 
     async fn invalidate(self, key: K) {
         // The write has succeeded, and an invalidation that fails is kept, counted and logged.
-        let _ = self.0.engine.invalidate_key(key).await;
+        let _ = self.0.engine.invalidate_keys(vec![key]).await;
     }
 
     fn expire(&self, key: K) -> impl Future<Output = ()> + use<K, V> {
         self.0.engine.expire(&key)
-    }
-}
-
-/// A value from a [`Cache`], and how it came.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cached<V> {
-    value: V,
-    served: Option<Served>,
-}
-
-impl<V> Cached<V> {
-    /// The value.
-    pub fn into_inner(self) -> V {
-        self.value
-    }
-
-    /// Whether it is past its TTL.
-    pub fn is_stale(&self) -> bool {
-        self.served.is_some_and(|served| served.source == Source::Stale)
-    }
-
-    /// The time since it was loaded.
-    pub fn age(&self) -> Duration {
-        self.served.map_or(Duration::ZERO, |served| served.age)
-    }
-}
-
-impl<V> Deref for Cached<V> {
-    type Target = V;
-
-    fn deref(&self) -> &V {
-        &self.value
-    }
-}
-
-struct ClosureLoader<F>(Option<F>);
-
-impl<V, E, F, Fut> Loader<V> for ClosureLoader<F>
-where
-    V: Clone + Send + 'static,
-    E: Display + Send + 'static,
-    F: FnOnce() -> Fut + Send + 'static,
-    Fut: Future<Output = Result<V, E>> + Send + 'static,
-{
-    type Output = Result<Cached<V>, Error<E>>;
-
-    fn answer(&self, value: &V, served: Served) -> Self::Output {
-        Ok(Cached { value: value.clone(), served: Some(served) })
-    }
-
-    fn refuse(&self, why: Rejection) -> Self::Output {
-        Err(Error::Rejected(why))
-    }
-
-    fn run(
-        &mut self,
-        _: &LoadContext<'_, V>,
-    ) -> impl Future<Output = Finished<Self::Output, V>> + use<V, E, F, Fut> {
-        let load = take(&mut self.0);
-        async move {
-            let result = load().await;
-            let capture = match &result {
-                Ok(value) => Capture::Value(value.clone(), Some(CacheMeta::default())),
-                // This caller's deadline must not fail the others.
-                Err(_) if Deadline::has_passed() => Capture::Nothing,
-                Err(error) => Capture::Failed(SharedFailure::from_error(error)),
-            };
-            let output = result.map(|value| Cached { value, served: None }).map_err(Error::Inner);
-            let ending = if output.is_ok() { Ending::Answered } else { Ending::FAILED };
-            Finished { output, ending, capture }
-        }
     }
 }

@@ -5,28 +5,31 @@
 //! Instead a record carries the stamp of its load, and is checked against the cache's
 //! invalidations whenever it is read.
 
-use std::{collections::HashMap, time::Duration};
+mod invalidations;
+mod leases;
+mod read;
 
-use bytes::Bytes;
+use std::{collections::HashMap, slice, time::Duration};
+
 use fred::types::Value;
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     redis::{
         Redis,
         history::{Identity, Unchecked},
-        link::{Link, Patience},
+        link::{Invocation, Link, Patience},
         script,
     },
     store::{
         Acquire, Acquired, CacheStore, Change, Digest, End, Lease, Listener, Place, Reading,
         StoreError, StoreFuture, Target, Validity,
     },
-    util::time::FOREVER,
 };
 
 const FLUSH_POLL: Duration = Duration::from_millis(20);
+/// Redis does nothing else while it runs a script, so this keeps each to a few milliseconds.
+const PLACES_PER_SCRIPT: usize = 128;
 
 impl Link {
     /// Expires the cache's records if the servers may have lost invalidations. Which servers they
@@ -74,31 +77,25 @@ impl Link {
         Ok(())
     }
 
-    /// `None` if a record with this stamp and these tags has been invalidated.
-    async fn validity(
-        &self,
-        cache: &str,
-        stamp: &str,
-        tags: &str,
-        patience: Patience,
-    ) -> Result<Option<Validity>, StoreError> {
-        self.check_history(cache, patience).await?;
-        let (key, arguments) =
-            (self.context.keys.invalidations(cache), [stamp.into(), tags.into()]);
-        let word: String = self.run(&script::VALIDATE, &[&key], arguments, patience).await?;
-        Ok(match &*word {
-            "current" => Some(Validity::Current),
-            "expired" => Some(Validity::Expired),
-            _ => None,
-        })
+    /// A script's keys must share a slot, which in a cluster those of two resources seldom do.
+    fn places_per_script(&self) -> usize {
+        match self.session() {
+            Ok(session) if !session.is_cluster => PLACES_PER_SCRIPT,
+            _ => 1,
+        }
     }
 
     async fn change(
         &self,
         cache: &str,
-        change: Change,
+        changes: &[Change],
         patience: Patience,
     ) -> Result<(), StoreError> {
+        let scripts = changes.iter().map(|change| self.script_for(cache, *change)).collect();
+        self.run_all(scripts, patience).await.map(|_| self.note_change())
+    }
+
+    fn script_for(&self, cache: &str, change: Change) -> Invocation {
         let keys = &self.context.keys;
         let (script, key, tag) = match change {
             Change::Expire(name) => (&script::EXPIRE_RESOURCE, keys.resource(cache, name), None),
@@ -112,8 +109,7 @@ impl Link {
                 (&script::INVALIDATE_TAG, keys.invalidations(cache), Some("*".into()))
             }
         };
-        let arguments = tag.into_iter().chain(self.context.changed(cache, change));
-        self.run(script, &[&key], arguments, patience).await.inspect(|()| self.note_change())
+        Invocation::new(script, [key], tag.into_iter().chain(self.context.changed(cache, change)))
     }
 
     fn note_change(&self) {
@@ -135,25 +131,11 @@ impl CacheStore for Redis {
     }
 
     fn read_with_expired<'a>(&'a self, place: &'a Place) -> StoreFuture<'a, (Reading, Validity)> {
-        Box::pin(async move {
-            let link = &self.link();
-            let (key, patience) = (link.context.keys.place(place), link.patience());
-            let (version, age, stamp, tags, bytes, is_expired): (
-                u64,
-                u64,
-                String,
-                String,
-                Bytes,
-                bool,
-            ) = link.run(&script::READ, &[&key], [hex(place.variant)], patience).await?;
-            let validity = match stamp.is_empty() {
-                true => None,
-                false => link.validity(&place.cache, &stamp, &tags, patience).await?,
-            };
-            let record = validity.map(|_| (bytes.into(), Duration::from_micros(age)));
-            let validity = validity.filter(|_| !is_expired).unwrap_or(Validity::Expired);
-            Ok((Reading { version, record }, validity))
-        })
+        Box::pin(async move { only(self.link().read(slice::from_ref(place)).await?) })
+    }
+
+    fn read_many<'a>(&'a self, places: &'a [Place]) -> StoreFuture<'a, Vec<(Reading, Validity)>> {
+        Box::pin(async move { self.link().read(places).await })
     }
 
     fn acquire<'a>(
@@ -163,33 +145,17 @@ impl CacheStore for Redis {
         time: Duration,
         when: Acquire,
     ) -> StoreFuture<'a, Acquired> {
-        Box::pin(async move {
-            let link = self.link();
-            let (context, patience) = (&link.context, link.patience());
-            let (key, invalidations) =
-                (context.keys.place(place), context.keys.invalidations(&place.cache));
-            let version = match when {
-                Acquire::IfUnchanged(version) => version.to_string(),
-                Acquire::ByInvalidating => String::new(),
-            };
-            let arguments = [hex(place.variant), hex(owner), millis(time), version.into()];
-            let arguments = arguments.into_iter().chain(context.seized(place, owner));
-            let lease =
-                async { link.run::<i64>(&script::ACQUIRE, &[&key], arguments, patience).await };
-            let stamp = async {
-                link.check_history(&place.cache, patience).await?;
-                link.run(&script::STAMP, &[&invalidations], [], patience).await
-            };
-            let (held, stamp) = tokio::join!(lease, stamp);
-            if matches!(when, Acquire::ByInvalidating) {
-                link.note_change();
-            }
-            Ok(match u64::try_from(held?) {
-                Ok(0) => Acquired::Granted(Lease { owner, stamp: stamp? }),
-                Ok(micros) => Acquired::Held(Duration::from_micros(micros)),
-                Err(_) => Acquired::Changed,
-            })
-        })
+        Box::pin(
+            async move { only(self.link().acquire(&[(place.clone(), owner, when)], time).await?) },
+        )
+    }
+
+    fn acquire_many<'a>(
+        &'a self,
+        requests: &'a [(Place, Digest, Acquire)],
+        time: Duration,
+    ) -> StoreFuture<'a, Vec<Acquired>> {
+        Box::pin(async move { self.link().acquire(requests, time).await })
     }
 
     fn renew<'a>(
@@ -198,11 +164,17 @@ impl CacheStore for Redis {
         lease: &'a Lease,
         time: Duration,
     ) -> StoreFuture<'a, bool> {
-        Box::pin(async move {
-            let key = self.link().context.keys.place(place);
-            let arguments = [hex(place.variant), hex(lease.owner), millis(time)];
-            self.link().run(&script::RENEW, &[&key], arguments, self.link().patience()).await
-        })
+        Box::pin(
+            async move { only(self.link().renew(&[(place.clone(), lease.clone())], time).await?) },
+        )
+    }
+
+    fn renew_many<'a>(
+        &'a self,
+        leases: &'a [(Place, Lease)],
+        time: Duration,
+    ) -> StoreFuture<'a, Vec<bool>> {
+        Box::pin(async move { self.link().renew(leases, time).await })
     }
 
     fn release<'a>(
@@ -212,36 +184,28 @@ impl CacheStore for Redis {
         end: End,
     ) -> StoreFuture<'a, bool> {
         Box::pin(async move {
-            let link = &self.link();
-            let (key, patience) = (link.context.keys.place(place), link.patience());
-            let finished = !matches!(end, End::Abandoned);
-            let (mut write, mut is_current) =
-                (Vec::from_iter(matches!(end, End::Delete).then(|| "".into())), true);
-            if let End::Write(record) = end {
-                let tags: String = record.tags.iter().map(Digest::to_string).collect();
-                let validity = link.validity(&place.cache, &lease.stamp, &tags, patience).await?;
-                is_current = validity == Some(Validity::Current);
-                let bytes = Value::Bytes(record.bytes.into());
-                write =
-                    vec![bytes, lease.stamp.as_str().into(), tags.into(), millis(record.keep_for)];
-            }
-            // To those who wait, an outdated load is one that was given up: one of them should load.
-            let released = link.context.released(place, finished && is_current);
-            let arguments = [hex(place.variant), hex(lease.owner)].into_iter().chain(released);
-            let arguments = arguments.chain(write.into_iter().filter(|_| is_current));
-            Ok(link.run(&script::RELEASE, &[&key], arguments, patience).await? && is_current)
+            only(self.link().release(vec![(place.clone(), lease.clone(), end)]).await?)
         })
     }
 
+    fn release_many(&self, leases: Vec<(Place, Lease, End)>) -> StoreFuture<'_, Vec<bool>> {
+        Box::pin(async move { self.link().release(leases).await })
+    }
+
     fn invalidate<'a>(&'a self, cache: &'a str, target: Target) -> StoreFuture<'a, ()> {
+        Box::pin(async move { self.invalidate_many(cache, &[target]).await })
+    }
+
+    fn invalidate_many<'a>(&'a self, cache: &'a str, targets: &'a [Target]) -> StoreFuture<'a, ()> {
         Box::pin(async move {
-            self.link().change(cache, Change::Invalidate(target), self.link().patience()).await
+            let changes: Vec<_> = targets.iter().copied().map(Change::Invalidate).collect();
+            self.link().change(cache, &changes, self.link().patience()).await
         })
     }
 
     fn expire<'a>(&'a self, cache: &'a str, resource: Digest) -> StoreFuture<'a, ()> {
         Box::pin(async move {
-            self.link().change(cache, Change::Expire(resource), self.link().patience()).await
+            self.link().change(cache, &[Change::Expire(resource)], self.link().patience()).await
         })
     }
 
@@ -249,9 +213,7 @@ impl CacheStore for Redis {
         Box::pin(async move {
             let link = self.link();
             link.session()?;
-            let patience = Patience::background();
-            let changes = changes.iter().map(|change| link.change(cache, *change, patience));
-            join_all(changes).await.into_iter().collect()
+            link.change(cache, changes, Patience::background()).await
         })
     }
 
@@ -275,7 +237,7 @@ pub(crate) fn hex(digest: Digest) -> Value {
     digest.to_string().into()
 }
 
-/// Rounded up, for Redis takes no expiry of zero.
-fn millis(time: Duration) -> Value {
-    (time.min(FOREVER).as_micros().div_ceil(1000).max(1) as i64).into()
+/// The answer for the one place that was asked about.
+fn only<T>(mut answers: Vec<T>) -> Result<T, StoreError> {
+    answers.pop().ok_or_else(|| StoreError::new("Redis gave an empty reply"))
 }
