@@ -10,6 +10,7 @@ pub mod redis;
 pub mod relay;
 mod table;
 mod task;
+pub mod tls;
 
 use std::time::Duration;
 

@@ -87,6 +87,7 @@
 //! | `axum` | axum's request body, peer address, route and original URI |
 //! | `tonic` | tonic's request body and peer address |
 //! | `client` | A [balancer](balance) over base URLs and DNS names, through hyper |
+//! | `reqwest` | A stack as middleware for reqwest, or as a tower layer round its client |
 //! | `serde` | Typed values in a shared [`store`] |
 //! | `redis` | Redis as that store, for caches, rate limiters and key filters |
 //! | `redis-tls` | `rediss://` URLs, through rustls |
@@ -170,6 +171,8 @@ pub mod prelude {
     pub use crate::Redis;
     #[cfg(feature = "client")]
     pub use crate::balance::{UpstreamBalancerExt as _, UpstreamBuilderExt as _};
+    #[cfg(feature = "reqwest")]
+    pub use crate::stack::ReqwestExt as _;
     #[doc(no_inline)]
     pub use crate::{
         Balancer, Breaker, Bulkhead, Cache, ClassifyExt as _, Coalesce, Fallback, Hedge, HttpCache,

@@ -263,6 +263,11 @@ pub trait Resend<Req> {
     /// The request again, to be sent after `delay`, unless it can no longer be made whole.
     fn resend(replay: &Self::Replay, delay: Duration) -> Option<Req>;
 
+    /// A hash of the request's host, if it is one of many that each have a budget for repeats.
+    fn host(&self, _request: &Req) -> Option<u64> {
+        None
+    }
+
     /// Whether the latest attempt has ended without taking any of the request's content.
     fn was_never_read(_replay: &Self::Replay) -> bool {
         false

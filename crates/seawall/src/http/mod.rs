@@ -128,6 +128,8 @@ mod proxy;
 mod pushback;
 mod render;
 mod request;
+#[cfg(feature = "reqwest")]
+pub(crate) mod reqwest;
 pub(crate) mod route;
 #[cfg(feature = "config")]
 pub(crate) mod settings;
@@ -135,7 +137,7 @@ mod signal;
 mod subject;
 #[cfg(test)]
 mod testing;
-#[cfg(any(feature = "client", feature = "tonic"))]
+#[cfg(any(feature = "client", feature = "reqwest", feature = "tonic"))]
 mod transport;
 #[cfg(feature = "client")]
 pub(crate) mod upstream;
@@ -145,6 +147,8 @@ pub use http::request::Parts;
 
 #[cfg(feature = "tonic")]
 pub use self::channel::GuardedChannel;
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::{ReqwestLayer, ReqwestService};
 pub(crate) use self::{
     address::ClientAddress,
     call::{FallbackUsed, HttpCall},

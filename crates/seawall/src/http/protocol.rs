@@ -197,6 +197,11 @@ impl<B: RequestBody> Resend<Request<B>> for Http {
         replay.request(delay)
     }
 
+    #[cfg(feature = "reqwest")]
+    fn host(&self, request: &Request<B>) -> Option<u64> {
+        request.extensions().get().map(|super::reqwest::HostId(host)| *host)
+    }
+
     fn was_never_read(replay: &ReplayRequest<B>) -> bool {
         replay.was_never_read()
     }

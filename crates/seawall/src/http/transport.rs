@@ -10,6 +10,12 @@ pub(super) fn causes(error: &AnyError) -> impl Iterator<Item = &AnyError> {
     iter::successors(Some(error), |error| (*error).source())
 }
 
+/// The error and all its causes, in one line.
+#[cfg(any(feature = "client", feature = "reqwest"))]
+pub(super) fn describe(error: &AnyError) -> String {
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// `None` if the server may have acted on the call.
 pub(super) fn unsent(error: &AnyError) -> Option<Unserved> {
     if causes(error).any(is_failure_to_connect) {

@@ -57,6 +57,8 @@ mod guard;
 mod guards;
 mod halves;
 mod repeat;
+#[cfg(feature = "reqwest")]
+mod reqwest;
 mod routes;
 
 pub use seawall_core::policy::Off;
@@ -71,6 +73,8 @@ use tower_layer::Layer;
 
 pub(crate) use self::guards::Guards;
 use self::halves::{RoundAttempt, RoundCall};
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::ReqwestExt;
 #[cfg(feature = "config")]
 pub(crate) use self::{
     any::{AnyStack, Overrides},

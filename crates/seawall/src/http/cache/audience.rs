@@ -8,7 +8,7 @@ use std::{
 use http::{Extensions, HeaderMap, HeaderName, Request};
 use seawall_core::{ConfigError, check::Check};
 
-use super::{HttpRules, NotShared, fields::HeaderRole, variance::digest_fields};
+use super::{HiddenHeaders, HttpRules, NotShared, fields::HeaderRole, variance::digest_fields};
 use crate::{
     key::{Digest, Digester},
     policy::share::{Match, Reuse},
@@ -151,8 +151,13 @@ impl HttpRules {
     /// Whether the request may come from a user that its key does not tell from others.
     #[inline]
     pub(super) fn is_personal<B>(&self, request: &Request<B>) -> bool {
-        let has_credentials =
-            || request.headers().iter().any(|(name, value)| self.roles.is_credential(name, value));
+        let has_credentials = || {
+            request.extensions().get::<HiddenHeaders>().is_some()
+                || request
+                    .headers()
+                    .iter()
+                    .any(|(name, value)| self.roles.is_credential(name, value))
+        };
         let authority = request.uri().authority();
         match self.audience {
             Some(Audience::Public) => false,

@@ -3,6 +3,7 @@
 mod audience;
 mod budget;
 mod capture;
+mod client;
 mod codec;
 mod directives;
 mod ext;
@@ -30,6 +31,7 @@ mod verdict;
 mod watch;
 mod write;
 
+pub(crate) use self::client::{HiddenHeaders, NeedsCaller, Redirected};
 pub(crate) use self::fields::{is_hop_by_hop, list, nominated};
 pub(crate) use self::write::WriteTarget;
 pub use self::{

@@ -39,6 +39,8 @@ pub enum NotShared {
     Failure,
     /// A fallback made the response.
     Fallback,
+    /// The client followed a redirect to get the response.
+    Redirected,
     /// The request or the response is for a stream or an upgrade.
     Stream,
     /// The body is in a transfer coding other than `chunked`.
@@ -70,6 +72,7 @@ impl NotShared {
             Self::Status => "status",
             Self::Failure => "failure",
             Self::Fallback => "fallback",
+            Self::Redirected => "redirected",
             Self::Stream => "stream",
             Self::TransferCoding => "transfer_coding",
             Self::TooLarge => "too_large",

@@ -14,7 +14,7 @@ use seawall_core::{
 use tower::BoxError;
 
 use super::{
-    Audience, NotShared,
+    Audience, NeedsCaller, NotShared,
     audience::Partition,
     budget::ByteBudget,
     codec::HttpCodec,
@@ -207,6 +207,10 @@ where
             }
             matching => matching,
         }
+    }
+
+    fn needs_caller(&self, request: &Request<B>) -> bool {
+        request.extensions().get::<NeedsCaller>().is_some()
     }
 
     fn waits_on_chance(&self, request: &Request<B>) -> bool {

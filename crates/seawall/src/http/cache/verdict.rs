@@ -9,7 +9,7 @@ use http::{
 use seawall_core::Rejection;
 
 use super::{
-    HttpRules, NotShared,
+    HiddenHeaders, HttpRules, NotShared, Redirected,
     audience::Class,
     directives::Directives,
     fields::list,
@@ -68,6 +68,9 @@ impl HttpRules {
         if response.extensions().get::<FallbackUsed>().is_some() {
             return Err(NotShared::Fallback);
         }
+        if response.extensions().get::<Redirected>().is_some() {
+            return Err(NotShared::Redirected);
+        }
         if is_about_the_request(status)
             || (status.is_client_error() && !is_not_found && !declares_freshness)
             || (directives.must_understand && status.canonical_reason().is_none())
@@ -84,6 +87,10 @@ impl HttpRules {
         }
         if class.is_personal && !is_public {
             return Err(self.why_personal());
+        }
+        let is_blind = class.is_personal && response.extensions().get::<HiddenHeaders>().is_some();
+        if is_blind && vary.iter().any(HiddenHeaders::may_name_user) {
+            return Err(NotShared::Credentials);
         }
 
         let default_applies = is_not_found || matches!(status.as_u16(), 200 | 203 | 204);

@@ -16,6 +16,8 @@ use http_body_util::{
     combinators::{BoxBody, UnsyncBoxBody},
 };
 
+#[cfg(feature = "reqwest")]
+pub(crate) use self::replay::Replayable;
 pub(crate) use self::{replay::ReplayRequest, resend::Resender, upload::watch_upload};
 use crate::http::body::Synced;
 
@@ -103,7 +105,8 @@ impl RequestBody for Empty<Bytes> {
     }
 }
 
-fn in_memory(body: impl Body<Data = Bytes>) -> Bytes {
+/// The bytes of a body that is ready from its start to its end.
+pub(super) fn in_memory(body: impl Body<Data = Bytes>) -> Bytes {
     match pin!(body.collect()).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(collected)) => collected.to_bytes(),
         _ => Bytes::new(),

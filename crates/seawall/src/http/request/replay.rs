@@ -23,6 +23,16 @@ use crate::{
     util::time::after,
 };
 
+/// In the extensions of a request whose sender knows what its body is. It overrules the limit on size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+pub(crate) enum Replayable {
+    /// It is in memory already, so keeping it costs nothing.
+    Always,
+    /// It is a stream, and is sent once.
+    UntilRead,
+}
+
 /// What is kept of a request in order to send it again.
 pub struct ReplayRequest<B> {
     head: Parts,
@@ -54,6 +64,11 @@ enum Rest<B> {
 impl<B: RequestBody> ReplayRequest<B> {
     pub(crate) fn keep(request: Request<B>, limit: usize) -> (Request<B>, Self) {
         let (head, mut body) = request.into_parts();
+        let (limit, reads_ahead) = match head.extensions.get() {
+            Some(Replayable::Always) => (usize::MAX, true),
+            Some(Replayable::UntilRead) => (0, false),
+            None => (limit, true),
+        };
         let deadline = grpc::timeout(&head.headers).map(|time| after(Instant::now(), time));
         let mut recording = Recording {
             frames: Vec::new(),
@@ -65,7 +80,7 @@ impl<B: RequestBody> ReplayRequest<B> {
         // What is there already is taken now. A small body is then whole from the start, and can
         // be sent again even if the first attempt never lets go of its copy.
         let (mut ended, mut error) = (body.is_end_stream(), None);
-        while !ended && error.is_none() && recording.room.is_some() {
+        while reads_ahead && !ended && error.is_none() && recording.room.is_some() {
             match Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(Some(Ok(frame))) => recording.push(frame),
                 Poll::Ready(Some(Err(broke))) => error = Some(broke),

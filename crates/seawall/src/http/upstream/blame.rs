@@ -75,7 +75,7 @@ pub(super) fn was_hung_up_on(error: &BoxError) -> bool {
 }
 
 pub(super) fn rejection_for(error: &BoxError) -> Rejection {
-    let text = causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    let text = transport::describe(&**error);
     tracing::debug!(error = text, "no answer from the endpoint");
     let failure = SharedFailure::from_error(&text);
     match error.downcast_ref() {

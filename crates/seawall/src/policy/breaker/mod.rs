@@ -189,6 +189,18 @@ impl<K: Extractor> Breaker<K> {
     }
 }
 
+#[cfg(feature = "reqwest")]
+impl<T> Breaker<PerRequest<T>> {
+    /// The same breaker, with this key if it has none.
+    pub(crate) fn or_keyed(&self, key: &PerRequest<T>) -> Self {
+        let mut policy = self.0.policy().clone();
+        if !policy.extractor.info().has_key {
+            policy.extractor.extend(key);
+        }
+        Self(self.0.with_policy(policy))
+    }
+}
+
 impl Policy for Breaker {
     type Service<S, P> = BreakerService<S, P>;
 

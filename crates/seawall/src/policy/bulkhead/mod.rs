@@ -195,6 +195,18 @@ impl<K: Extractor> Bulkhead<K> {
     }
 }
 
+#[cfg(feature = "reqwest")]
+impl<T> Bulkhead<PerRequest<T>> {
+    /// The same bulkhead, with this key if it has none. A number that was set stays one for all calls.
+    pub(crate) fn or_keyed(&self, key: &PerRequest<T>) -> Self {
+        let mut policy = self.0.policy().clone();
+        if !policy.extractor.info().has_key && policy.compartments.settings.load().is_automatic() {
+            policy.extractor.extend(key);
+        }
+        Self(self.0.with_policy(policy))
+    }
+}
+
 impl<K: Extractor> Policy for Bulkhead<K> {
     type Service<S, P> = AdmissionService<S, Self, P>;
 

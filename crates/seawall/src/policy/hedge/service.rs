@@ -49,9 +49,10 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let (state, call) = (&self.layer.state, self.protocol.begin(&request));
+        let host = self.protocol.host(&request);
         // A retry that shares its budget has earned for the call already.
         if self.layer.shared_budget.is_none() {
-            state.budget.earn();
+            state.budget.earn(host);
         }
         let (request, allowed) = self.layer.safety.allows(&self.protocol, request);
         // A write that loses the race could land after its caller's next one.
@@ -67,6 +68,7 @@ where
                         due,
                         service: self.inner.clone(),
                         replay,
+                        host,
                         budget: self.layer.budget().clone(),
                     },
                 )
@@ -97,7 +99,7 @@ opaque_debug!(HedgeFuture<S, Req, C, P> where S: Service<Req>, P: Resend<Req>);
 
 enum SecondAttempt<S: Service<Req>, Req, Replay> {
     None,
-    Planned { due: Instant, service: S, replay: Replay, budget: Arc<Budget> },
+    Planned { due: Instant, service: S, replay: Replay, host: Option<u64>, budget: Arc<Budget> },
     Running(Attempt, Pin<Box<Dispatch<S, Req>>>),
 }
 
@@ -109,10 +111,10 @@ where
 {
     fn start_second(&mut self) {
         let planned = std::mem::replace(self.second, SecondAttempt::None);
-        if let (SecondAttempt::Planned { service, replay, budget, .. }, Some((state, _))) =
+        if let (SecondAttempt::Planned { service, replay, host, budget, .. }, Some((state, _))) =
             (planned, &self.timed)
             && let Some(request) = P::resend(&replay, Duration::ZERO)
-            && budget.try_spend(&state.counts)
+            && budget.try_spend(host, &state.counts)
         {
             tracing::debug!(layer = &*state.settings.load().name, "hedging");
             *self.second = SecondAttempt::Running(

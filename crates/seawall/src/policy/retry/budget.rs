@@ -9,11 +9,17 @@ use arc_swap::ArcSwap;
 use seawall_core::{ConfigError, check::Check, telemetry::Metric};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use crate::util::{counter::Counter, metrics::OVER_BUDGET};
+use crate::{
+    key::{Claim, KeyId, KeyTable},
+    util::{counter::Counter, metrics::OVER_BUDGET},
+};
 
 /// The balance is kept in millionths of a call.
 const CALL: u64 = 1_000_000;
+/// Beyond this many hosts that owe, those that owe least are forgiven.
+const MAX_HOSTS: usize = 1024;
 
 pub(crate) const DEFAULT_SHARE: Option<f64> = Some(0.1);
 pub(crate) const DEFAULT_RESERVE: u32 = 50;
@@ -37,13 +43,14 @@ impl BudgetSettings {
 /// Time earns nothing, or a quiet service in an outage would get more than its share.
 #[derive(Debug)]
 pub(crate) struct Budget {
-    owed: AtomicU64,
+    owed: KeyTable<AtomicU64>,
     settings: ArcSwap<BudgetSettings>,
 }
 
 impl Budget {
     pub(crate) fn new(settings: BudgetSettings) -> Arc<Self> {
-        Arc::new(Self { owed: AtomicU64::new(0), settings: ArcSwap::from_pointee(settings) })
+        let owed = KeyTable::new(AtomicU64::new(0), MAX_HOSTS);
+        Arc::new(Self { owed, settings: ArcSwap::from_pointee(settings) })
     }
 
     pub(crate) fn update(&self, settings: BudgetSettings) {
@@ -51,19 +58,27 @@ impl Budget {
     }
 
     #[inline]
-    pub(crate) fn earn(&self) {
-        if self.owed.load(Relaxed) > 0 {
-            let earned =
-                self.settings.load().share.map_or(u64::MAX, |share| (share * CALL as f64) as u64);
-            self.owed.update(Relaxed, Relaxed, |owed| owed.saturating_sub(earned));
-        }
+    pub(crate) fn earn(&self, host: Option<u64>) {
+        self.owed.peek(host.map(KeyId::of), |owed| {
+            if owed.load(Relaxed) > 0 {
+                let share = self.settings.load().share;
+                let earned = share.map_or(u64::MAX, |share| (share * CALL as f64) as u64);
+                owed.update(Relaxed, Relaxed, |owed| owed.saturating_sub(earned));
+            }
+        });
     }
 
     /// Pays for one extra call if it can, and counts it either way.
-    pub(crate) fn try_spend(&self, counts: &BudgetHandle) -> bool {
+    pub(crate) fn try_spend(&self, host: Option<u64>, counts: &BudgetHandle) -> bool {
         let BudgetSettings { share, reserve } = **self.settings.load();
         let spend = |owed| (owed + CALL <= u64::from(reserve) * CALL).then_some(owed + CALL);
-        let allowed = share.is_none() || self.owed.fetch_update(Relaxed, Relaxed, spend).is_ok();
+        let claim = |owed: &AtomicU64| match owed.load(Relaxed) {
+            0 => Claim::Lapsed,
+            rank => Claim::Weak { rank },
+        };
+        let pay = |owed: &AtomicU64| owed.fetch_update(Relaxed, Relaxed, spend).is_ok();
+        let allowed = share.is_none()
+            || self.owed.with(host.map(KeyId::of), Instant::now, claim, AtomicU64::default, pay);
         if allowed { &counts.0.spent } else { &counts.0.denied }.increment();
         allowed
     }

@@ -47,7 +47,8 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let (state, call) = (&self.layer.state, self.protocol.begin(&request));
-        state.budget.earn();
+        let host = self.protocol.host(&request);
+        state.budget.earn(host);
         let (request, retrying) = match self.layer.safety.allows(&self.protocol, request) {
             (request, allowed)
                 if (allowed || call.is_idempotent())
@@ -61,6 +62,7 @@ where
                     Some(Retrying {
                         service,
                         replay,
+                        host,
                         may_land_late: allowed || call.is_read_only(),
                         call,
                         state,
@@ -94,6 +96,7 @@ opaque_debug!(RetryFuture<S, Req, C, P> where S: Service<Req>, P: Resend<Req>);
 struct Retrying<S, C, Replay> {
     service: S,
     replay: Replay,
+    host: Option<u64>,
     call: C,
     state: Arc<RetryState>,
     attempts_made: u32,
@@ -185,7 +188,7 @@ where
             retrying.left_unanswered |= delivery == Delivery::Unknown;
             let settings = retrying.state.settings.load();
             let request = P::resend(&retrying.replay, delay)
-                .filter(|_| retrying.state.budget.try_spend(&retrying.state.counts));
+                .filter(|_| retrying.state.budget.try_spend(retrying.host, &retrying.state.counts));
             let Some(request) = request else { return Poll::Ready(result) };
             tracing::debug!(
                 layer = &*settings.name,

@@ -28,6 +28,11 @@ pub trait Loader<V>: Send + 'static {
         None
     }
 
+    /// As [`Rules::needs_caller`].
+    fn needs_caller(&self) -> bool {
+        false
+    }
+
     /// As [`Rules::waits_on_chance`].
     fn waits_on_chance(&self) -> bool {
         false
@@ -139,6 +144,10 @@ where
 
     fn max_age(&self) -> Option<Duration> {
         self.rules.max_age(&self.unsent.as_ref()?.1)
+    }
+
+    fn needs_caller(&self) -> bool {
+        self.unsent.as_ref().is_some_and(|(_, request)| self.rules.needs_caller(request))
     }
 
     fn waits_on_chance(&self) -> bool {

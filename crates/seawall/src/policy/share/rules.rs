@@ -52,6 +52,11 @@ pub trait Rules<Req, Res, Err>: Sharing {
         false
     }
 
+    /// Whether the request can be sent only while its caller waits, and so not in the background.
+    fn needs_caller(&self, _request: &Req) -> bool {
+        false
+    }
+
     /// Notes what `replay` needs of a request.
     fn preconditions(&self, request: &Req) -> Self::Preconditions;
 

@@ -42,7 +42,10 @@ use crate::{
 /// [`Routes`] and a config make one, and a [`Stack`](super::Stack) turns into one with `.into()`.
 /// Its handles are those of the defaults: for a route's, see [`route`](Self::route).
 #[derive(Clone)]
-pub struct HttpStack(Arc<RoutesState>);
+pub struct HttpStack(Arc<RoutesState>, Option<Adapt>);
+
+/// Changes a route's stack for each call, so that the change outlasts a reload.
+type Adapt = fn(&AnyStack) -> AnyStack;
 
 struct RoutesState {
     /// A reload swaps it, and calls in flight keep the one that they began with.
@@ -55,12 +58,15 @@ struct RoutesState {
 
 impl HttpStack {
     pub(crate) fn new(table: RouteTable) -> Self {
-        Self(Arc::new(RoutesState {
-            table: ArcSwap::from_pointee(table),
-            services: Services::default(),
-            #[cfg(feature = "config")]
-            retired: Default::default(),
-        }))
+        Self(
+            Arc::new(RoutesState {
+                table: ArcSwap::from_pointee(table),
+                services: Services::default(),
+                #[cfg(feature = "config")]
+                retired: Default::default(),
+            }),
+            None,
+        )
     }
 
     pub(crate) fn table(&self) -> &ArcSwap<RouteTable> {
@@ -158,6 +164,13 @@ impl Policy for HttpStack {
     fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
         self.0.services.add(protocol.service());
         RouteService { inner, stack: self.clone(), protocol }
+    }
+}
+
+#[cfg(feature = "reqwest")]
+impl super::reqwest::PerHost for HttpStack {
+    fn per_host(&self) -> Self {
+        Self(self.0.clone(), Some(AnyStack::per_host))
     }
 }
 

@@ -78,7 +78,9 @@ where
         let protocol =
             self.protocol.for_route(route.protocol.clone(), self.stack.0.services.has_several());
         let inner = cache_of_reads.apply(self.inner.clone(), protocol.clone());
-        let call = Dispatch::now(&mut route.stack.apply(inner, protocol), request);
+        let adapted = self.stack.1.map(|adapt| adapt(&route.stack));
+        let stack = adapted.as_ref().unwrap_or(&route.stack);
+        let call = Dispatch::now(&mut stack.apply(inner, protocol), request);
         RouteFuture::new(AdmissionFuture::admitted(None, call), write)
     }
 }

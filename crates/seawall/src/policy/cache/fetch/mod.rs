@@ -259,6 +259,12 @@ where
             {
                 Use::Load
             }
+            // Nothing would refresh a stale entry if this caller left with it.
+            (Use::Serve { source, refresh: true }, _) if self.loader.needs_caller() => match source
+            {
+                Source::Stale => Use::Load,
+                _ => Use::Serve { source, refresh: false },
+            },
             _ => found,
         }
     }
