@@ -23,8 +23,11 @@ static CREDENTIALS: [HeaderName; 3] =
 pub(super) fn of(head: &Parts) -> Subject {
     let (hashes, path) = (FixedState::default(), head.uri.path());
     let is_grpc = grpc::is_call_to(&head.method, &head.headers);
-    let host =
-        head.uri.host().map(str::as_bytes).or_else(|| Some(head.headers.get(HOST)?.as_bytes()));
+    let host = head
+        .uri
+        .authority()
+        .map(|named| named.as_str().as_bytes())
+        .or_else(|| Some(head.headers.get(HOST)?.as_bytes()));
     let (host, mut hasher) = (hashes.hash_one(host), hashes.build_hasher());
     (&head.method, host).hash(&mut hasher);
     // A router's own pattern would not do, for a proxy has one for all paths.
