@@ -12,7 +12,9 @@ use crate::{Api, guarded, text};
 
 /// Answers with the number of the call, and these headers.
 fn counter(calls: &Calls, headers: &[(&'static str, &'static str)]) -> Router {
-    let field = |(name, value): &(_, &str)| (HeaderName::from_static(name), value.parse().unwrap());
+    let field = |(name, value): &(&'static str, &str)| {
+        (HeaderName::from_static(name), value.parse().unwrap())
+    };
     let (calls, headers) = (calls.clone(), headers.iter().map(field).collect::<HeaderMap>());
     Router::new().fallback(async move || (headers, calls.enter().number.to_string()))
 }

@@ -14,8 +14,9 @@ use seawall_core::{BoxFuture, Error};
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use self::attempt::Sender;
+pub(crate) use self::attempt::Transport;
 pub(super) use self::convert::HostId;
-pub use self::{attempt::Transport, service::ReqwestService};
+pub use self::service::ReqwestService;
 use crate::http::Body;
 
 pub(crate) type StackRequest = Request<BoxBody<Bytes, BoxError>>;
