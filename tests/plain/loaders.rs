@@ -4,7 +4,7 @@ use std::{collections::HashMap, io, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use axum::{Router, extract::State, routing};
-use seawall::{Error, Rejection, prelude::*};
+use seawall::{Error, Rejection, cache::AnyError, prelude::*};
 use seawall_testkit::{Job, Origin, Reply, call, http::Answer, ms, secs, settle, spawn_all};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -99,7 +99,16 @@ async fn a_serde_type_is_weighed_and_its_none_means_not_found() {
 
 #[tokio::test]
 async fn the_question_mark_keeps_an_errors_text_and_sources() {
-    async fn through_anyhow<E: seawall::cache::AnyError<Kind> + std::fmt::Debug, Kind>(
+    #[derive(Debug)]
+    struct OnlyText;
+    impl std::fmt::Display for OnlyText {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("down")
+        }
+    }
+    impl AnyError<()> for OnlyText {}
+
+    async fn through_anyhow<E: AnyError<Kind> + std::fmt::Debug, Kind>(
         error: E,
     ) -> anyhow::Result<u8> {
         Ok(*Cache::builder().build()?.get_or_load(0, async || Err(error)).await?)
@@ -112,6 +121,7 @@ async fn the_question_mark_keeps_an_errors_text_and_sources() {
     assert_eq!(text(through_anyhow(io::Error::other(failed())).await), "no user: reset");
     assert_eq!(text(through_anyhow(Error::Inner(failed())).await), "no user: reset");
     assert_eq!(text(through_anyhow("down").await), "down");
+    assert_eq!(text(through_anyhow(OnlyText).await), "down");
     assert_eq!(text(through_anyhow(Error::Inner("down".to_owned())).await), "down");
     assert_eq!(text(through_anyhow(http::StatusCode::GONE).await), "410 Gone");
 }

@@ -91,6 +91,7 @@ async fn takes_three_round_trips(url: &str, relays: &[Relay]) {
 
     read(&writer, 0..40).await;
     writer.invalidate_tag("parity 1").await.unwrap();
+    eventually("the reader hears of it", async || reader.peek(ABSENT - 1).is_none()).await;
     read(&short_lived, 40..60).await;
     sleep(ms(5)).await;
     assert_eq!(most_trips(read(&reader, 0..100)).await, 3);

@@ -22,7 +22,8 @@ fn is_counted_fairly<T: Serialize + Clone + Send + Sync + 'static>(make: impl Fn
     let mut kept = None;
     let real = allocation_counter::measure(|| kept = Some(make().clone())).bytes_current as u64;
     let counted = counted(make());
-    assert!((real * 9 / 10..=real * 3).contains(&counted), "{counted} counted for {real} bytes");
+    // A table is counted as if it were half empty, and each block as the allocator rounds it up.
+    assert!((real * 9 / 10..=real * 4).contains(&counted), "{counted} counted for {real} bytes");
 }
 
 #[derive(Clone, Serialize)]

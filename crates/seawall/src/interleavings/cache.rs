@@ -84,3 +84,22 @@ fn callers_of_a_cold_key_make_one_load() {
         assert_eq!(row.loads.load(SeqCst), 1);
     });
 }
+
+#[test]
+fn batches_that_cross_load_each_key_once_and_do_not_wait_for_each_other() {
+    explore(|_| {
+        let (cache, loads) =
+            (Cache::builder().max_size(1 << 16).build().unwrap(), AtomicU32::new(0));
+        let read = |keys: [u8; 2]| {
+            let load = async |missing: Vec<u8>| {
+                loads.fetch_add(missing.len() as u32, SeqCst);
+                shuttle::thread::yield_now();
+                Ok::<_, Infallible>(missing.into_iter().map(|key| (key, key)))
+            };
+            let rows = block_on(cache.get_many_or_load_scoped(keys, load)).unwrap();
+            assert_eq!([*rows[0], *rows[1]], keys.map(Some));
+        };
+        together([&|| read([0, 1]), &|| read([1, 0])]);
+        assert_eq!((loads.load(SeqCst), cache.stats().loading), (2, 0));
+    });
+}

@@ -263,7 +263,7 @@ where
         let generations = self.registry.tag(generations, &envelope.tags);
         let generations =
             if *validity == Validity::Expired { generations.expired() } else { generations };
-        let ages = (envelope.lifetime, held);
+        let (value, ages) = ((self.traits.shrink)(value), (envelope.lifetime, held));
         let entry = Arc::new(Entry::new(value, envelope.kind, generations, ages, &self.settings()));
         let now = Instant::now();
         if let Some(own) = self.local.get(slot).filter(|_| entry.freshness(now) != Freshness::Fresh)

@@ -276,13 +276,14 @@ impl Elements {
 
     /// What they take in a hash table or a B-tree, either of which can be less than half full.
     fn in_table(&self) -> usize {
-        let slots = match self.count {
-            0 => 0,
-            1..=NODE_ENTRIES => (self.count * 7 / 3).max(NODE_ENTRIES),
-            // The first split makes three nodes of one.
-            _ => self.count * 7 / 3 + 2 * NODE_ENTRIES,
+        let (nodes, links) = match self.count {
+            0 => (0, 0),
+            1..=NODE_ENTRIES => (1, 0),
+            // The first split makes three nodes of one, and the upper has links to those below.
+            _ => (3, (NODE_ENTRIES + 1) * POINTER),
         };
-        slots * (self.largest + 1) + self.heap
+        let slots = (self.count * 7 / 3).max(nodes * NODE_ENTRIES);
+        slots * (self.largest + 1) + links + self.heap
     }
 }
 

@@ -116,9 +116,11 @@ impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {
 /// text, or an HTTP status.
 ///
 /// No one impl can cover them all, so each sort has a `Kind` of its own, which the compiler infers.
+/// For a type of yours that has only `Display`, write `impl AnyError<()> for MyError {}`.
 #[diagnostic::on_unimplemented(
     message = "a cache cannot share `{Self}` as a loader's error",
-    note = "implement `std::error::Error` for it, and make it `Send`, `Sync` and `'static`"
+    note = "it must be `Send`, `Sync` and `'static`, and implement `std::error::Error` or \
+            `seawall::cache::AnyError<()>`"
 )]
 pub trait AnyError<Kind>: fmt::Display + Send + Sync + 'static {
     /// It as a standard error, unless it has only its text.

@@ -69,7 +69,7 @@ where
     {
         let mut builder =
             Self::weighed_by(|key, value| weigh::heap_size(key) + weigh::heap_size(value));
-        // A loaded value is stored as a clone too, and a clone has no spare capacity.
+        // A clone has no spare capacity. A loaded value is stored as one already.
         builder.traits.shrink = |value| V::clone(&value);
         builder.not_found_if(weigh::is_none)
     }
