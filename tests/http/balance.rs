@@ -101,7 +101,6 @@ async fn a_request_keeps_its_version_and_host_and_gains_the_base_path() {
 fn a_base_url_that_cannot_be_used_is_refused_without_showing_its_password() {
     for url in [
         "10.0.0.1:80",
-        "https://a.test",
         "ftp://a.test",
         "http://a.test/?q",
         "http://a.test:99999",

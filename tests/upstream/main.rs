@@ -4,3 +4,5 @@ mod grpcio;
 mod nginx;
 mod program;
 mod sockets;
+mod tls;
+mod websockets;

@@ -19,7 +19,16 @@ use crate::program::Program;
 
 /// Speaks HTTP/2. `/big` is 16 MiB, `/head` has a head of 60 KiB, and any other path is 2 bytes.
 async fn nginx(directives: &str) -> (Program, TempDir) {
-    let (folder, port) = (TempDir::new().unwrap(), free_port());
+    nginx_in(TempDir::new().unwrap(), "http2", directives).await
+}
+
+/// The same, with these options for `listen`. Its directives can name files in the folder.
+pub(crate) async fn nginx_in(
+    folder: TempDir,
+    options: &str,
+    directives: &str,
+) -> (Program, TempDir) {
+    let port = free_port();
     let (home, cookie) = (folder.path().display(), "c".repeat(1000));
     fs::File::create(folder.path().join("big")).unwrap().set_len(16 << 20).unwrap();
     let cookies = format!("add_header Set-Cookie {cookie};").repeat(60);
@@ -28,7 +37,7 @@ async fn nginx(directives: &str) -> (Program, TempDir) {
         .concat();
     let config = format!(
         "pid {home}/pid; daemon off; master_process off; events {{}}
-         http {{ access_log off; {folders} {directives} server {{ listen 127.0.0.1:{port} http2; root {home};
+         http {{ access_log off; {folders} {directives} server {{ listen 127.0.0.1:{port} {options}; root {home};
              location / {{ return 200 ok; }} location = /big {{}} location = /head {{ {cookies} return 200; }} }} }}"
     );
     fs::write(folder.path().join("config"), config).unwrap();

@@ -87,6 +87,7 @@
 //! | `axum` | axum's request body, peer address, route and original URI |
 //! | `tonic` | tonic's request body and peer address |
 //! | `client` | A [balancer](balance) over base URLs and DNS names, through hyper |
+//! | `client-tls` | `https://` for that balancer, through rustls |
 //! | `reqwest` | A stack as middleware for reqwest, or as a tower layer round its client |
 //! | `serde` | Typed values in a shared [`store`] |
 //! | `redis` | Redis as that store, for caches, rate limiters and key filters |

@@ -12,7 +12,6 @@ use std::{
     path::{Path, PathBuf},
     process::ExitCode,
     thread::available_parallelism,
-    time::Duration,
 };
 
 use clap::Parser;
@@ -31,8 +30,6 @@ use tower::{BoxError, service_fn};
 use tracing::Level;
 
 use self::{server::serve, settings::Settings};
-
-const DRAIN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A reverse proxy. SIGHUP reads the file again, and SIGTERM ends it once its calls are done.
 #[derive(Parser)]
@@ -78,7 +75,8 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
     let balancer = settings.balancer.build(&settings.upstreams)?;
     let stack = settings.stack.build("").await?;
     let admin = settings.admin_builder().watch("", &stack).watch("balancer", &balancer).build()?;
-    let proxy = Proxy::new().layer(stack.http().layer(balancer.http().service()));
+    let proxy = Proxy::new().websockets();
+    let service = proxy.layer(stack.http().layer(balancer.http().service()));
 
     let drain = GracefulShutdown::new();
     let operators = match settings.admin.zip(recorder) {
@@ -100,7 +98,7 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
         }
     };
     tokio::select! {
-        _ = serve(callers, proxy, settings.idle_timeout, &drain) => {}
+        _ = serve(callers, service, settings.idle_timeout, &drain) => {}
         () = operating => {}
         () = reloading => {}
         _ = terminate.recv() => {}
@@ -108,8 +106,12 @@ async fn run(file: &Path, settings: Settings) -> Result<(), BoxError> {
     }
 
     tracing::info!("draining");
-    if timeout(DRAIN_WITHIN, drain.shutdown()).await.is_err() {
-        tracing::warn!("calls still open after {DRAIN_WITHIN:?} were cut");
+    let draining = async {
+        drain.shutdown().await;
+        proxy.tunnels_closed().await;
+    };
+    if timeout(settings.drain_timeout, draining).await.is_err() {
+        tracing::warn!("calls still open after {:?} were cut", settings.drain_timeout);
     }
     Ok(stack.shutdown().await?)
 }

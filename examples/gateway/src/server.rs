@@ -15,6 +15,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulShutdown},
 };
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{io::BufWriter, net::TcpListener, time::sleep};
 use tower::{BoxError, Service};
 
@@ -22,6 +23,9 @@ use tower::{BoxError, Service};
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 /// Up to this size, joining a head and a body costs less than the kernel's vectored write.
 const SMALL_RESPONSE: usize = 4096;
+
+/// A tunnel has no timeout, so only the kernel's probes find a caller that has vanished.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
 const MAX_FIELDS: usize = 1024;
 /// 64 KiB of fields, with the 32 bytes that HTTP/2 adds to each.
@@ -56,13 +60,14 @@ where
                 continue;
             }
         };
+        _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
         let (_, service) = (stream.set_nodelay(true), RefCell::new(service.clone()));
         let handler = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             call_in_place(&mut *service.borrow_mut(), request.map(BodyExt::boxed))
         });
         let stream = TokioIo::new(BufWriter::with_capacity(SMALL_RESPONSE, stream));
-        let connection = builder.serve_connection(stream, handler);
+        let connection = builder.serve_connection_with_upgrades(stream, handler);
         tokio::spawn(drain.watch(connection.into_owned()));
     }
 }

@@ -11,12 +11,16 @@ use seawall::{
 use serde::Deserialize;
 use tower::BoxError;
 
-const OWN_KEYS: [&str; 6] =
-    ["listen", "admin", "admin_token", "idle_timeout", "upstreams", "balancer"];
+const OWN_KEYS: [&str; 7] =
+    ["listen", "admin", "admin_token", "idle_timeout", "drain_timeout", "upstreams", "balancer"];
 
 /// Longer than the minute for which a cloud balancer reuses a connection, so that it closes first.
 fn usual_idle_timeout() -> Duration {
     Duration::from_secs(75)
+}
+
+fn usual_drain_timeout() -> Duration {
+    Duration::from_secs(30)
 }
 
 #[derive(Deserialize)]
@@ -26,6 +30,8 @@ pub(crate) struct Settings {
     admin_token: Option<String>,
     #[serde(default = "usual_idle_timeout", with = "unit")]
     pub(crate) idle_timeout: Duration,
+    #[serde(default = "usual_drain_timeout", with = "unit")]
+    pub(crate) drain_timeout: Duration,
     pub(crate) upstreams: Vec<String>,
     #[serde(default)]
     pub(crate) balancer: BalancerConfig,
@@ -87,6 +93,7 @@ impl Settings {
             self.admin != new.admin,
             self.admin_token != new.admin_token,
             self.idle_timeout != new.idle_timeout,
+            self.drain_timeout != new.drain_timeout,
             self.upstreams != new.upstreams,
             self.balancer != new.balancer,
         ];

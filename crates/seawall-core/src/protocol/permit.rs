@@ -40,6 +40,11 @@ pub trait Permit: Send + Sync + 'static {
         Watch::Body
     }
 
+    /// Whether it is kept, though settled, for as long as a connection that the call upgrades.
+    fn outlasts_upgrade(&self) -> bool {
+        false
+    }
+
     /// The body is about to be read. An error cuts it short.
     fn before_read(&mut self) -> Result<(), Rejection> {
         Ok(())

@@ -15,6 +15,8 @@ pub(super) struct Settings {
     pub(super) strategy: Strategy,
     pub(super) ejection: BreakerBuilder,
     pub(super) slow_start: Duration,
+    #[cfg(feature = "client")]
+    tls: Option<super::Tls>,
 }
 
 /// The settings of a [`Balancer`].
@@ -29,7 +31,14 @@ impl BalancerBuilder {
     pub(super) fn new(strategy: Strategy) -> Self {
         let (ejection, slow_start) = (Breaker::builder(), Duration::from_secs(10));
         Self {
-            settings: Settings { name: "balancer".into(), strategy, ejection, slow_start },
+            settings: Settings {
+                name: "balancer".into(),
+                strategy,
+                ejection,
+                slow_start,
+                #[cfg(feature = "client")]
+                tls: None,
+            },
             extractor: Global,
         }
     }
@@ -53,6 +62,13 @@ impl<K: Extractor> BalancerBuilder<K> {
     /// of calls to all of it. Zero turns that off.
     pub fn slow_start(mut self, time: Duration) -> Self {
         self.settings.slow_start = time;
+        self
+    }
+
+    /// How `over_urls` and `follow_dns` call `https://` URLs, in place of the defaults.
+    #[cfg(feature = "client-tls")]
+    pub fn tls(mut self, tls: super::Tls) -> Self {
+        self.settings.tls = Some(tls);
         self
     }
 
@@ -90,6 +106,11 @@ impl<K: Extractor> BalancerBuilder<K> {
 }
 
 impl<S, K> Balancer<S, K> {
+    #[cfg(feature = "client")]
+    pub(crate) fn tls(&self) -> Option<&super::Tls> {
+        self.0.endpoints.settings.tls.as_ref()
+    }
+
     /// The error for a setting of this balancer.
     #[cfg(feature = "client")]
     pub(crate) fn fault(&self, bad: seawall_core::check::BadSetting) -> ConfigError {

@@ -30,6 +30,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! With `client-tls` the URLs can be `https://`. `Tls` names a private authority or a client certificate.
+//!
 //! | Endpoints come from | Call |
 //! |---|---|
 //! | a list | `over`, or `over_urls` |
@@ -55,7 +57,7 @@
 //! | Back after | one probe that succeeds. One that was shedding load is also back once the others shed |
 //! | [`slow_start`](BalancerBuilder::slow_start) | 10 s, for one that is new or back |
 //! | [`check_health`](Balancer::check_health) | off |
-//! | Time to connect to a base URL | 2 s |
+//! | Time to connect to a base URL, with its TLS handshake | 2 s |
 //!
 //! [`ejection`](BalancerBuilder::ejection) sets thresholds and times of your own.
 //!
@@ -80,6 +82,8 @@ mod permit;
 mod service;
 mod set;
 mod strategy;
+#[cfg(feature = "client-tls")]
+mod tls;
 mod watch;
 
 use std::{num::NonZeroU32, sync::Arc};
@@ -92,6 +96,8 @@ use seawall_core::{
 };
 use serde_json::{Value, json};
 
+#[cfg(feature = "client-tls")]
+pub use self::tls::{Tls, TlsBuilder};
 pub use self::{
     builder::BalancerBuilder,
     endpoint::{EndpointState, EndpointStatus},
@@ -105,12 +111,17 @@ use self::{set::EndpointSet, strategy::Strategy};
 pub use crate::http::layer::HttpBalanced;
 #[cfg(feature = "client")]
 pub use crate::http::upstream::{
-    Cleartext, HealthCheck, InvalidUrl, Upstream, UpstreamBalancerExt, UpstreamBuilderExt,
+    HealthCheck, HyperClient, InvalidUrl, Upstream, UpstreamBalancerExt, UpstreamBuilderExt,
 };
 use crate::{
     key::Global,
     util::task::{Alive, KeepAlive},
 };
+
+/// Without its feature there is none.
+#[cfg(all(feature = "client", not(feature = "client-tls")))]
+#[derive(Clone, Debug)]
+pub(crate) enum Tls {}
 
 /// A changing set of services of type `S`, and the rule for choosing one. It is its own handle.
 pub struct Balancer<S, K = Global>(Arc<BalancerState<S, K>>);

@@ -17,13 +17,14 @@ use super::{
     tree::{self, Map},
 };
 use crate::{
-    balance::{Balancer, HealthCheck, Upstream, UpstreamBalancerExt},
+    balance::{Balancer, HealthCheck, Tls, Upstream, UpstreamBalancerExt},
     http::settings::{Key, KeySettings},
     key::{Keyed, PerRequest},
     policy::breaker::{self, BreakerBuilder},
 };
 
 const EJECTION: &str = "balancer.ejection";
+const TLS: &str = "balancer.tls";
 
 #[derive(Clone, Copy, PartialEq)]
 enum StrategyName {
@@ -59,8 +60,49 @@ struct Settings {
     health_grpc: Option<GrpcService>,
     #[serde(with = "unit")]
     slow_start: Option<Duration>,
+    /// The keys of a `TlsSettings`.
+    tls: Map,
     /// The keys of each endpoint's breaker that differ from a balancer's defaults.
     ejection: Map,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TlsSettings {
+    #[serde(with = "unit")]
+    ca_file: Option<String>,
+    #[serde(with = "unit")]
+    system_roots: Option<bool>,
+    /// The certificate and its key.
+    #[serde(with = "unit")]
+    identity_files: Option<Vec<String>>,
+    #[serde(with = "unit")]
+    server_name: Option<String>,
+}
+
+impl TlsSettings {
+    #[cfg(feature = "client-tls")]
+    fn build(self) -> Result<Tls, ConfigError> {
+        let mut tls = Tls::builder();
+        tls = self.ca_file.into_iter().fold(tls, |tls, path| tls.ca_file(path));
+        tls = self.system_roots.into_iter().fold(tls, |tls, is_on| tls.system_roots(is_on));
+        tls = self.server_name.iter().fold(tls, |tls, name| tls.server_name(name.trim()));
+        tls = match self.identity_files.as_deref() {
+            None => tls,
+            Some([certificate, key]) => tls.identity_files(certificate, key),
+            Some(_) => {
+                let problem =
+                    r#"must be a certificate and its key, such as ["client.pem", "client.key"]"#;
+                return Err(ConfigError::new(TLS, "identity_files", problem));
+            }
+        };
+        tls.checked().map_err(|bad| ConfigError::new(TLS, bad.setting, bad.problem))
+    }
+
+    #[cfg(not(feature = "client-tls"))]
+    fn build(self) -> Result<Tls, ConfigError> {
+        Err(ConfigError::new(TLS, "", "needs seawall's `client-tls` feature"))
+    }
 }
 
 /// The name of a service, or `true` for the whole server.
@@ -125,6 +167,9 @@ impl<'de> Deserialize<'de> for BalancerConfig {
                     *ejection =
                         table::tidy(EJECTION, ejection, &[part::<breaker::Settings>])?.into();
                 }
+                if let Some(tls) = keys.get_mut("tls") {
+                    *tls = table::tidy(TLS, tls, &[part::<TlsSettings>])?.into();
+                }
                 Ok(keys)
             });
         tidied.map(Self).map_err(de::Error::custom)
@@ -139,7 +184,7 @@ impl BalancerConfig {
         self.unchecked_health(urls).map(drop)
     }
 
-    /// Makes a balancer over the HTTP or gRPC servers at these `http://` base URLs.
+    /// Makes a balancer over the HTTP or gRPC servers at these base URLs.
     pub fn build(&self, urls: &[impl AsRef<str>]) -> Result<UrlBalancer, ConfigError> {
         let balancer = self.unchecked_health(urls)?;
         self.settings()?.health_check()?.map_or(Ok(()), |health| balancer.check(health))?;
@@ -153,7 +198,7 @@ impl BalancerConfig {
     }
 
     fn unchecked_health(&self, urls: &[impl AsRef<str>]) -> Result<UrlBalancer, ConfigError> {
-        let (Settings { strategy, weights, ejection, slow_start, .. }, check) =
+        let (Settings { strategy, weights, ejection, slow_start, tls, .. }, check) =
             (self.settings()?, Check::layer("balancer")?);
         let strategy = strategy.or(weights.as_ref().map(|_| StrategyName::WeightedRoundRobin));
         let is_weighed = weights.is_none() || strategy != Some(StrategyName::RoundRobin);
@@ -176,11 +221,26 @@ impl BalancerConfig {
         let breaker = BreakerBuilder::new(table::read(EJECTION, &ejection)?);
         breaker.clone().name(EJECTION).for_endpoint_of(&EJECTION.into()).build()?;
 
+        let is_https = |url: &str| url.trim().to_ascii_lowercase().starts_with("https:");
+        let is_used =
+            tls.is_empty() || urls.is_empty() || urls.iter().any(|url| is_https(url.as_ref()));
+        check.that(
+            "tls",
+            is_used,
+            "no upstream is `https://`, so calls would be sent in the clear",
+        )?;
+        let tls = (!tls.is_empty())
+            .then(|| table::read::<TlsSettings>(TLS, &tls)?.build())
+            .transpose()?;
+        // It is the balancer's too, for a later `follow_dns`.
+        #[cfg(feature = "client-tls")]
+        let builder = tls.iter().cloned().fold(builder, |builder, tls| builder.tls(tls));
+
         let extractor = keys.extractor(&Default::default(), &check)?;
         let balancer = builder.ejection(|_| breaker).reading(|own| *own = extractor).build()?;
         let list = Check::layer("upstreams")?;
         for (url, weight) in urls.iter().map(AsRef::as_ref).zip(weights) {
-            let upstream = Upstream::new(url).map_err(|bad| list.fault("", bad))?;
+            let upstream = Upstream::open(url, tls.as_ref()).map_err(|bad| list.fault("", bad))?;
             list.that("", !balancer.remove(url.trim()), format_args!("{url:?} is there twice"))?;
             balancer.insert_weighted(url.trim(), weight, upstream);
         }

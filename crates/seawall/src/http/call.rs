@@ -235,6 +235,12 @@ where
         {
             AttemptEnd::blame(blame);
         }
+        if permit.outlasts_upgrade()
+            && let Some(upgrade) = super::UpgradePermit::of(response)
+        {
+            permit.settle(head);
+            return upgrade.hold(permit);
+        }
         let framing = Framing::of(self, response.headers());
         response.body_mut().watch(permit, self, head, framing);
     }

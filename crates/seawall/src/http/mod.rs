@@ -139,6 +139,8 @@ mod subject;
 mod testing;
 #[cfg(any(feature = "client", feature = "reqwest", feature = "tonic"))]
 mod transport;
+mod tunnel;
+mod upgrade;
 #[cfg(feature = "client")]
 pub(crate) mod upstream;
 
@@ -162,4 +164,5 @@ pub use self::{
     proxy::Proxy,
     request::RequestBody,
     signal::Signal,
+    upgrade::UpgradePermit,
 };

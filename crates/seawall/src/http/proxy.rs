@@ -12,12 +12,14 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING},
 };
 use pin_project::pin_project;
+use tokio::sync::watch;
 use tower::Service;
 use tower_layer::Layer;
 
 use crate::http::{
     address::peer,
     cache::{is_hop_by_hop, list, nominated},
+    tunnel::{self, Tunnel},
 };
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -26,16 +28,34 @@ const LONGEST_ADDRESS: usize = 39;
 /// A layer for a service that passes requests on to another server. It goes outside all others.
 ///
 /// It strips hop-by-hop headers both ways, adds the peer to `X-Forwarded-For`, and answers in the
-/// caller's version of HTTP. `Host` and `TE: trailers` are kept. It does not tunnel: `Upgrade` is
-/// dropped, and CONNECT is a 501. A request that names no host, or two, is a 400.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Proxy;
+/// caller's version of HTTP. `Host` and `TE: trailers` are kept. `Upgrade` is dropped unless it
+/// tunnels WebSockets, and CONNECT is a 501. A request that names no host, or two, is a 400.
+#[derive(Clone, Debug, Default)]
+pub struct Proxy {
+    /// Each open tunnel has a receiver.
+    tunnels: Option<watch::Sender<()>>,
+}
 
 impl Proxy {
     /// The layer.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// Tunnels WebSockets over HTTP/1.1. The server must allow upgrades, as axum's does.
+    ///
+    /// The layers inside see the handshake as a call. No timeout applies after that, and a tunnel
+    /// [holds its place](super::UpgradePermit) in a bulkhead until either side closes it.
+    #[must_use]
+    pub fn websockets(self) -> Self {
+        Self { tunnels: Some(self.tunnels.unwrap_or_default()) }
+    }
+
+    /// Waits until no tunnel is open. A server's own graceful shutdown does not wait for them.
+    pub async fn tunnels_closed(&self) {
+        if let Some(tunnels) = &self.tunnels {
+            tunnels.closed().await;
+        }
     }
 }
 
@@ -43,13 +63,16 @@ impl<S> Layer<S> for Proxy {
     type Service = ProxyService<S>;
 
     fn layer(&self, inner: S) -> ProxyService<S> {
-        ProxyService(inner)
+        ProxyService { inner, proxy: self.clone() }
     }
 }
 
 /// A service behind a [`Proxy`].
 #[derive(Clone, Debug)]
-pub struct ProxyService<S>(S);
+pub struct ProxyService<S> {
+    inner: S,
+    proxy: Proxy,
+}
 
 impl<S, B, R: Default> Service<Request<B>> for ProxyService<S>
 where
@@ -60,17 +83,22 @@ where
     type Future = ProxyFuture<S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.0.poll_ready(cx)
+        self.inner.poll_ready(cx)
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let version = request.version();
         let refusal = refusal(&request);
+        let tunnel =
+            self.proxy.tunnels.as_ref().and_then(|open| Tunnel::asked_for(&mut request, open));
         let inner = refusal.is_none().then(|| {
             forward(&mut request);
-            self.0.call(request)
+            if tunnel.is_some() {
+                tunnel::announce(request.headers_mut());
+            }
+            self.inner.call(request)
         });
-        ProxyFuture { inner, version, refusal }
+        ProxyFuture { inner, version, refusal, tunnel }
     }
 }
 
@@ -142,6 +170,7 @@ pub struct ProxyFuture<F> {
     inner: Option<F>,
     version: Version,
     refusal: Option<StatusCode>,
+    tunnel: Option<Tunnel>,
 }
 
 impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for ProxyFuture<F> {
@@ -153,6 +182,11 @@ impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for P
             Some(inner) => ready!(inner.poll(cx))?,
             None => Response::default(),
         };
+        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let is_tunnel = is_upgrade && this.tunnel.take().is_some_and(|it| it.start(&mut response));
+        if is_upgrade && !is_tunnel {
+            (response, *this.refusal) = (Response::default(), Some(StatusCode::BAD_GATEWAY));
+        }
         *response.status_mut() = this.refusal.unwrap_or(response.status());
         *response.version_mut() = *this.version;
         let headers = response.headers_mut();
@@ -162,6 +196,9 @@ impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for P
                 headers.remove(CONTENT_LENGTH);
             }
             strip(headers);
+        }
+        if is_tunnel {
+            tunnel::announce(headers);
         }
         Poll::Ready(Ok(response))
     }

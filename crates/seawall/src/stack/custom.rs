@@ -197,6 +197,10 @@ impl Permit for Permits {
         if self.0.is_empty() { Watch::Done } else { Watch::Body }
     }
 
+    fn outlasts_upgrade(&self) -> bool {
+        self.0.iter().any(|permit| permit.outlasts_upgrade())
+    }
+
     fn before_read(&mut self) -> Result<(), Rejection> {
         self.0.iter_mut().try_for_each(|permit| permit.before_read())
     }

@@ -2,6 +2,8 @@
 
 mod process;
 mod soak;
+mod tls;
+mod websockets;
 
 use std::{fs, iter::repeat_with, process::Command};
 

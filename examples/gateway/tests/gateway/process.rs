@@ -18,6 +18,7 @@ use tokio::{
 };
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_gateway");
+const ROOTS: &str = "roots.pem";
 const ANY_PORT: &str = "127.0.0.1:0";
 
 type Log = Lines<BufReader<ChildStderr>>;
@@ -39,9 +40,15 @@ impl Gateway {
     }
 
     pub(crate) async fn balancing(upstreams: &[SocketAddr], tables: &str) -> Self {
+        let urls: Vec<_> = upstreams.iter().map(|address| format!("http://{address}")).collect();
+        Self::over_urls(&urls, tables, "").await
+    }
+
+    /// `roots` takes the place of the system's root certificates.
+    pub(crate) async fn over_urls(urls: &[String], tables: &str, roots: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("gateway.toml");
-        let urls: Vec<_> = upstreams.iter().map(|address| format!("http://{address}")).collect();
+        fs::write(file.with_file_name(ROOTS), roots).unwrap();
         let own_keys =
             format!("listen = '{ANY_PORT}'\nadmin = '{ANY_PORT}'\nupstreams = {urls:?}\n");
         fs::write(&file, format!("{own_keys}{tables}")).unwrap();
@@ -91,8 +98,9 @@ pub(crate) fn ask(address: SocketAddr, method: Method, path: &str) -> Ask {
 }
 
 async fn launch(file: &Path) -> (Child, Log, SocketAddr, SocketAddr) {
-    let mut child =
-        Command::new(PROGRAM).arg(file).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut command = Command::new(PROGRAM);
+    command.env("SSL_CERT_FILE", file.with_file_name(ROOTS)).env_remove("SSL_CERT_DIR");
+    let mut child = command.arg(file).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
     let admin = after(&mut log, "admin on ").await.parse().unwrap();
     let address = after(&mut log, "listening on ").await.parse().unwrap();

@@ -6,7 +6,7 @@ use http::Version;
 use seawall_core::{ConfigError, check::BadSetting};
 use tokio::net::lookup_host;
 
-use super::{Base, HealthCheck, Upstream};
+use super::{Base, Handshake, HealthCheck, InvalidUrl, Upstream};
 use crate::{
     balance::{Balancer, BalancerBuilder},
     key::Extractor,
@@ -14,8 +14,8 @@ use crate::{
 
 /// Adds [`over_urls`](Self::over_urls) to a balancer's builder.
 pub trait UpstreamBuilderExt<K> {
-    /// Checks the settings, and makes a balancer over the HTTP or gRPC servers at these `http://`
-    /// base URLs. Each endpoint is named by its URL.
+    /// Checks the settings, and makes a balancer over the HTTP or gRPC servers at these base URLs.
+    /// Each endpoint is named by its URL. `https://` needs the `client-tls` feature.
     fn over_urls(
         self,
         urls: impl IntoIterator<Item: AsRef<str>>,
@@ -29,8 +29,8 @@ impl<K: Extractor> UpstreamBuilderExt<K> for BalancerBuilder<K> {
     ) -> Result<Balancer<Upstream, K>, ConfigError> {
         let balancer = self.build()?;
         for url in urls {
-            let upstream =
-                Upstream::new(url.as_ref()).map_err(|bad| balancer.fault(bad.of("over_urls")))?;
+            let upstream = Upstream::open(url.as_ref(), balancer.tls())
+                .map_err(|bad| balancer.fault(bad.of("over_urls")))?;
             balancer.insert(url.as_ref().trim(), upstream);
         }
         Ok(balancer)
@@ -40,7 +40,8 @@ impl<K: Extractor> UpstreamBuilderExt<K> for BalancerBuilder<K> {
 /// Adds DNS and health checks to a balancer over [`Upstream`]s.
 pub trait UpstreamBalancerExt {
     /// Makes an endpoint of each address of a base URL's host, and resolves it again at this
-    /// interval. While that fails, the endpoints stay as they are.
+    /// interval. While that fails, the endpoints stay as they are. Over TLS, each must have a
+    /// certificate for that host.
     fn follow_dns(
         &self,
         base_url: &str,
@@ -56,16 +57,17 @@ pub trait UpstreamBalancerExt {
 
 impl<K: Send + Sync> UpstreamBalancerExt for Balancer<Upstream, K> {
     async fn follow_dns(&self, base_url: &str, every: Duration) -> Result<(), ConfigError> {
-        let base = Base::cleartext(base_url).map_err(|bad| self.fault(bad.of("follow_dns")))?;
-        let resolve = async |base: Base| {
+        let fault = |bad: InvalidUrl| self.fault(bad.of("follow_dns"));
+        let base = Base::parse(base_url).map_err(fault)?;
+        let handshake = base.handshake(self.tls()).map_err(fault)?;
+        let resolve = async |base: Base, handshake: Option<Handshake>| {
             let addresses = lookup_host(base.address()).await?.map(|address| address.to_string());
-            io::Result::Ok(
-                addresses
-                    .map(|address| (address.clone(), Upstream::at(address, base.clone())))
-                    .collect(),
-            )
+            let endpoint = |address: String| {
+                (address.clone(), Upstream::at(address, base.clone(), handshake.clone()))
+            };
+            io::Result::Ok(addresses.map(endpoint).collect())
         };
-        self.follow(every, move || resolve(base.clone())).await
+        self.follow(every, move || resolve(base.clone(), handshake.clone())).await
     }
 
     fn check(&self, check: HealthCheck) -> Result<(), ConfigError> {

@@ -11,7 +11,7 @@ use hyper_util::{
 };
 use tower::BoxError;
 
-use super::{cleartext::AnyBody, connector::Connector};
+use super::{client::AnyBody, connector::Connector};
 use crate::http::cache::list;
 
 static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");

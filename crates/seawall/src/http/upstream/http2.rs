@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, header::HOST, uri::Authority};
+use http::{Request, Response, Version, header::HOST, uri::Authority};
 use hyper::{
     body::Incoming,
     client::conn::http2::{Builder, SendRequest},
@@ -25,7 +25,7 @@ use tower::BoxError;
 
 use super::{
     blame::NotConnected,
-    cleartext::AnyBody,
+    client::AnyBody,
     connector::{CONNECT_WITHIN, Connector},
 };
 
@@ -105,8 +105,9 @@ impl Http2Pool {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEAD);
-        let (sender, mut connection) =
-            builder.handshake(TokioIo::new(self.connector.clone().dial().await?)).await?;
+        let (sender, mut connection) = builder
+            .handshake(TokioIo::new(self.connector.clone().dial(Version::HTTP_2).await?))
+            .await?;
         let max_streams = self.max_streams.clone();
         tokio::spawn(poll_fn(move |cx| {
             max_streams.store(connection.current_max_send_streams().clamp(1, MAX_STREAMS), Relaxed);

@@ -2,13 +2,15 @@
 
 mod balancer;
 mod blame;
-mod cleartext;
+mod client;
 mod confine;
 mod connector;
 mod health;
 mod http1;
 mod http2;
 mod socket;
+#[cfg_attr(not(feature = "client-tls"), path = "no_tls.rs")]
+mod tls;
 
 use std::{
     convert::Infallible,
@@ -29,46 +31,51 @@ use tower::{BoxError, Service, ServiceExt};
 pub(super) use self::blame::{is_failure_to_connect, was_closed_while_idle};
 pub use self::{
     balancer::{UpstreamBalancerExt, UpstreamBuilderExt},
-    cleartext::Cleartext,
+    client::HyperClient,
     health::HealthCheck,
 };
 use self::{
     blame::{RequestAtFault, rejection_for, was_hung_up_on},
     http2::StreamPermit,
+    tls::Handshake,
 };
-use crate::http::{
-    Body, Http, HttpCall,
-    delivery::{Unserved, give_up},
-    request::Resender,
-    transport::unsent,
+use crate::{
+    balance::Tls,
+    http::{
+        Body, Http, HttpCall,
+        delivery::{Unserved, give_up},
+        request::Resender,
+        transport::unsent,
+    },
 };
 
 /// Sends requests to one base URL, whatever their own scheme and authority.
 ///
-/// It never fails. A call that gets no answer is a response with a [`Rejection`] in its extensions:
+/// It never fails. A call that gets no answer is a response with a [`Rejection`] in its extensions,
+/// whose `source` names the cause:
 ///
 /// | Cause | Rejection | HTTP | Counts against the server |
 /// |---|---|---|---|
-/// | The server cannot be reached, or breaks off | `Unreachable` | 502 | yes |
+/// | The server cannot be reached, has a bad certificate, or breaks off | `Unreachable` | 502 | yes |
 /// | It speaks only the other version of HTTP, or hyper refuses the request | `Unsendable` | 502 | no |
-/// | The caller's body is malformed or breaks off, which only [`Cleartext`] can tell | `UploadBroken` | 400 | no |
+/// | The caller's body is malformed or breaks off, which only [`HyperClient`] can tell | `UploadBroken` | 400 | no |
 /// | There is a base path, and the target is `*`, a CONNECT, or has a `..` segment, encoded or not | `OutsideBasePath` | 400 | no |
 ///
 /// A call that the server never saw, as when it retires a connection, is sent again whatever its method.
 /// So is a GET or a HEAD, once, if the server hangs up without a word. That needs a body that
 /// [can be rebuilt](crate::http::RequestBody), of which no more than 256 KiB has been sent.
 ///
-/// [`Cleartext`] retires an idle HTTP/1 connection after 50 s, or before the server's
+/// [`HyperClient`] retires an idle HTTP/1 connection after 50 s, or before the server's
 /// `Keep-Alive: timeout`. It opens another HTTP/2 connection when each has 100 streams, or as many as
 /// the server allows. A response's head can have 64 KiB and 1,000 fields, in either version.
 ///
-/// If a server breaks off before it has ever answered, [`Cleartext`] sends it `OPTIONS *` to learn
-/// which version it speaks.
+/// If a server breaks off before it has ever answered, [`HyperClient`] sends it `OPTIONS *` to learn
+/// which version it speaks. Over TLS, ALPN says so.
 ///
 /// These responses are made inside any layer, so a layer's `render` does not see them. To change
 /// them, map the responses that hold a `Rejection`.
 #[derive(Clone, Debug)]
-pub struct Upstream<C = Cleartext> {
+pub struct Upstream<C = HyperClient> {
     base: Arc<Base>,
     client: C,
 }
@@ -104,19 +111,17 @@ impl Base {
         })
     }
 
-    fn cleartext(url: &str) -> Result<Self, InvalidUrl> {
-        let base = Self::parse(url)?;
-        if base.scheme != Scheme::HTTP {
-            return Err(InvalidUrl(
-                "https needs a client with TLS: use `Upstream::with_client`".into(),
-            ));
-        }
-        Ok(base)
+    /// `None` for `http://`.
+    fn handshake(&self, tls: Option<&Tls>) -> Result<Option<Handshake>, InvalidUrl> {
+        (self.scheme == Scheme::HTTPS)
+            .then(|| Handshake::new(tls, self.authority.host()))
+            .transpose()
     }
 
     /// The host and port to connect to.
     fn address(&self) -> String {
-        format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(80))
+        let usual_port = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
+        format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(usual_port))
     }
 
     /// The host that the caller named stays in `Host`, which the server sees over HTTP/1.
@@ -161,19 +166,31 @@ impl std::fmt::Display for InvalidUrl {
 impl Error for InvalidUrl {}
 
 impl Upstream {
-    /// A server at an `http://` URL, called in each request's own version of HTTP.
+    /// A server that is called in each request's own version of HTTP. `https://` needs the
+    /// `client-tls` feature, and a certificate from an authority that the system trusts.
     pub fn new(base_url: &str) -> Result<Self, InvalidUrl> {
-        let base = Base::cleartext(base_url)?;
-        Ok(Self::at(base.address(), base))
+        Self::open(base_url, None)
     }
 
-    fn at(address: String, base: Base) -> Self {
-        Self { base: Arc::new(base), client: Cleartext::new(address) }
+    /// The same, with these settings if the URL is `https://`.
+    #[cfg(feature = "client-tls")]
+    pub fn with_tls(base_url: &str, tls: &Tls) -> Result<Self, InvalidUrl> {
+        Self::open(base_url, Some(tls))
+    }
+
+    pub(crate) fn open(base_url: &str, tls: Option<&Tls>) -> Result<Self, InvalidUrl> {
+        let base = Base::parse(base_url)?;
+        let handshake = base.handshake(tls)?;
+        Ok(Self::at(base.address(), base, handshake))
+    }
+
+    fn at(address: String, base: Base, handshake: Option<Handshake>) -> Self {
+        Self { base: Arc::new(base), client: HyperClient::new(address, handshake) }
     }
 }
 
 impl<C> Upstream<C> {
-    /// A server that is called through a client of your own, as one with TLS.
+    /// A server that is called through a client of your own.
     pub fn with_client(base_url: &str, client: C) -> Result<Self, InvalidUrl> {
         Ok(Self { base: Arc::new(Base::parse(base_url)?), client })
     }

@@ -24,30 +24,44 @@ const WRITES: [&[u8]; 4] = [b"POST /", b"PUT /", b"PATCH /", b"DELETE /"];
 #[error("the server closed the connection before the request was sent")]
 pub(super) struct ClosedWhileIdle;
 
+/// A connection, with or without TLS.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    fn tcp(&self) -> &TcpStream;
+
+    /// Asks the system, and not the runtime, whether the server has closed it.
+    fn is_closed(&mut self, cx: &mut Context<'_>) -> bool;
+}
+
+impl Stream for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+
+    fn is_closed(&mut self, _: &mut Context<'_>) -> bool {
+        let peeked = SockRef::from(&*self).peek(&mut [MaybeUninit::uninit()]);
+        matches!(peeked.map_err(|error| error.kind()), Ok(0) | Err(ErrorKind::ConnectionReset))
+    }
+}
+
 pub(super) struct Socket {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     /// Whether the last thing to pass was a final response.
     is_between_calls: bool,
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: Box<dyn Stream>) -> Self {
         Self { stream, is_between_calls: false }
     }
 
-    fn check_before(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if !std::mem::take(&mut self.is_between_calls)
-            || !WRITES.iter().any(|start| bytes.starts_with(start))
+    fn check_before(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> io::Result<()> {
+        if std::mem::take(&mut self.is_between_calls)
+            && WRITES.iter().any(|start| bytes.starts_with(start))
+            && self.stream.is_closed(cx)
         {
-            return Ok(());
+            return Err(io::Error::other(ClosedWhileIdle));
         }
-        match SockRef::from(&self.stream)
-            .peek(&mut [MaybeUninit::uninit()])
-            .map_err(|error| error.kind())
-        {
-            Ok(0) | Err(ErrorKind::ConnectionReset) => Err(io::Error::other(ClosedWhileIdle)),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -71,7 +85,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.check_before(bytes)?;
+        self.check_before(bytes, cx)?;
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
@@ -80,7 +94,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.check_before(slices.first().map_or(&[], |first| first))?;
+        self.check_before(slices.first().map_or(&[], |first| first), cx)?;
         Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 
@@ -99,6 +113,6 @@ impl AsyncWrite for Socket {
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        self.stream.connected()
+        self.stream.tcp().connected()
     }
 }

@@ -62,7 +62,8 @@
 //! [`priority_by`](BulkheadBuilder::priority_by) sheds the calls that matter least first.
 //!
 //! A stream that waits for the service keeps its permit however long it is quiet. One whose caller
-//! has stopped reading loses it after `reader_idle`.
+//! has stopped reading loses it after `reader_idle`. A WebSocket keeps its permit through an
+//! [`UpgradePermit`](crate::http::UpgradePermit).
 
 mod adaptive;
 mod automatic;

@@ -51,6 +51,10 @@ impl admission::Permit for Permit {
         Watch::Body
     }
 
+    fn outlasts_upgrade(&self) -> bool {
+        self.own.compartment.release == Release::AtBodyEnd
+    }
+
     fn before_read(&mut self) -> Result<(), Rejection> {
         if self.permits().all(CompartmentPermit::resume) {
             Ok(())

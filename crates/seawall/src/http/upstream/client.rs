@@ -1,4 +1,4 @@
-//! A client for one address, over HTTP/1.1 or cleartext HTTP/2.
+//! A client for one address, over HTTP/1.1 or HTTP/2, with or without TLS.
 
 use std::{
     fmt,
@@ -22,30 +22,31 @@ use super::{
     connector::{CONNECT_WITHIN, Connector},
     http1::Http1Pool,
     http2::Http2Pool,
+    tls::Handshake,
 };
 use crate::http::{delivery::Unserved, transport::unsent};
 
 pub(super) type AnyBody = UnsyncBoxBody<Bytes, BoxError>;
 
-/// The client of an [`Upstream`](super::Upstream) without TLS.
+/// The client of an [`Upstream`](super::Upstream) that has been given no other.
 #[derive(Clone)]
-pub struct Cleartext(Arc<Connections>);
+pub struct HyperClient(Arc<Connections>);
 
 struct Connections {
-    address: Arc<str>,
+    connector: Connector,
     http1: Http1Pool,
     http2: Http2Pool,
     has_spoken_http1: AtomicBool,
     has_spoken_http2: AtomicBool,
 }
 
-impl Cleartext {
-    pub(super) fn new(address: String) -> Self {
-        let address = Arc::<str>::from(address);
+impl HyperClient {
+    pub(super) fn new(address: String, handshake: Option<Handshake>) -> Self {
+        let connector = Connector { address: address.into(), handshake };
         Self(Arc::new(Connections {
-            http1: Http1Pool::new(Connector(address.clone())),
-            http2: Http2Pool::new(Connector(address.clone())),
-            address,
+            http1: Http1Pool::new(connector.clone()),
+            http2: Http2Pool::new(connector.clone()),
+            connector,
             has_spoken_http1: AtomicBool::new(false),
             has_spoken_http2: AtomicBool::new(false),
         }))
@@ -67,7 +68,9 @@ impl Connections {
         if unsent(&*error) == Some(Unserved::Refused) || blames_request(&error) {
             return Err(error);
         }
-        let is_unwelcome = is_tunnel || Box::pin(self.speaks_only_other_than(version)).await;
+        let is_unwelcome = is_tunnel
+            || (self.connector.handshake.is_none()
+                && Box::pin(self.speaks_only_other_than(version)).await);
         Err(if is_unwelcome { RequestAtFault::Refused(error).into() } else { error })
     }
 
@@ -99,13 +102,14 @@ impl Connections {
     }
 
     async fn ask_options(&self, version: Version) -> Result<(), BoxError> {
-        let uri = Uri::builder().scheme("http").authority(&*self.address).path_and_query("*");
+        let uri =
+            Uri::builder().scheme("http").authority(&*self.connector.address).path_and_query("*");
         let request = Request::options(uri.build()?).version(version).body(AnyBody::default())?;
         self.send(request).await.map(drop)
     }
 }
 
-impl<B> Service<Request<B>> for Cleartext
+impl<B> Service<Request<B>> for HyperClient
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
@@ -130,8 +134,8 @@ where
     }
 }
 
-impl fmt::Debug for Cleartext {
+impl fmt::Debug for HyperClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cleartext").field(&self.0.address).finish()
+        f.debug_tuple("HyperClient").field(&self.0.connector.address).finish()
     }
 }
