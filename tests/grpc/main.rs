@@ -4,4 +4,5 @@ mod cache;
 mod deadlines;
 mod fallback;
 mod guards;
+mod rejections;
 mod retry;

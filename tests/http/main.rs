@@ -16,6 +16,7 @@ mod neighbours;
 mod pool;
 mod protection;
 mod quotas;
+mod rejections;
 mod retry;
 mod revalidation;
 mod routes;

@@ -53,16 +53,23 @@ fn the_first_format_opens_and_the_manual_has_every_key() {
     let in_an_app = stacks.values().map(|stack| stack.check().map_err(|bad| bad.setting()));
     assert_eq!(in_an_app.collect::<Vec<_>>(), [Ok(()), Err("audience"), Ok(())]);
 
-    assert_eq!(tables().count(), 16);
+    assert_eq!(tables().count(), 17);
     for table in tables() {
         for key in offered(&format!("{table}.unknown = 1")) {
             assert!(include_str!("../../docs/config.md").contains(&format!("`{key}`")), "{key}");
             let line = format!("\n{key} = ");
             assert!(
                 EVERY_KEY.contains(&line)
-                    || [LATER_KEYS, LIMITS_URL, STATUSES, CALLERS, crate::quotas::SETTLED]
-                        .join("\n")
-                        .contains(&line),
+                    || [
+                        LATER_KEYS,
+                        LIMITS_URL,
+                        STATUSES,
+                        CALLERS,
+                        crate::quotas::SETTLED,
+                        crate::chaos::EVERY_KEY
+                    ]
+                    .join("\n")
+                    .contains(&line),
                 "{table}.{key}"
             );
         }

@@ -1,12 +1,14 @@
 //! Config files, live changes, metrics and the admin service, and a simulation that uses them.
 
 mod admin;
+mod chaos;
 mod config;
 mod live;
 mod metrics;
 mod quotas;
 mod routes;
 mod simulation;
+mod traces;
 
 use seawall::config::StackConfig;
 

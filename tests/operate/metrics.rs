@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use seawall::prelude::*;
+use seawall::{config::BalancerConfig, prelude::*};
 use seawall_testkit::{
     Job, Origin, Reply, call, ms,
     redis::{RedisServer, connect, settings},
@@ -56,6 +56,7 @@ async fn the_manuals_table_is_what_layers_export() {
     gates(&recorder).await;
     sharing(&recorder).await;
     recovery(&recorder).await;
+    routes(&recorder).await;
     assert_eq!(exported(&recorder.render()), documented());
 }
 
@@ -140,6 +141,57 @@ async fn sharing(recorder: &PrometheusHandle) {
             "cache_lookups_total{layer=cache,result=hit,tier=local} 1",
             "cache_lookups_total{layer=cache,result=stale,tier=local} 1",
             "coalesced_total{layer=cache} 2",
+        ],
+    );
+}
+
+async fn routes(recorder: &PrometheusHandle) {
+    let defaults = Stack::builder()
+        .client_limit(RateLimit::per_hour(1).name("all"))
+        .chaos(Chaos::builder().errors(1.0));
+    let routes = Routes::new(defaults).route("/a", |stack| stack).route("GET /b", |stack| stack);
+    let app = axum::Router::new().fallback(async || ()).layer(routes.build().unwrap().http());
+    let counts = |[other, a, b]: [u8; 3]| {
+        let routes = [("", other), (",route=/a", a), (",route=GET /b", b)];
+        routes.map(|(route, count)| {
+            format!("rejected_total{{layer=all,cause=rate_limited{route}}} {count}")
+        })
+    };
+    shows(recorder, &counts([0, 0, 0]).each_ref().map(String::as_str));
+    for path in ["/a", "/b", "/b", "/elsewhere"] {
+        call(&app, http::Request::get(path).body(String::new()).unwrap()).await.unwrap();
+    }
+    shows(recorder, &counts([1, 0, 2]).each_ref().map(String::as_str));
+    shows(recorder, &["chaos_total{layer=chaos,cause=error} 1"]);
+}
+
+#[test]
+fn checking_a_config_registers_nothing() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    crate::config("[client_limit]\n[breaker]\n[retry]\n[cache]\n[[routes]]\nmatch = '/a'")
+        .check()
+        .unwrap();
+    toml::from_str::<BalancerConfig>("").unwrap().check(&["http://127.0.0.1:1"]).unwrap();
+    assert_eq!(recorder.handle().render(), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recorder_that_is_installed_late_is_told_what_it_has_missed() {
+    let service = Bulkhead::max_concurrent(2).build().unwrap().layer(Origin::new());
+    let early = spawn_all([Job::OK.after(secs(1)); 3].map(|job| call(&service, job)));
+    settle().await;
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    call(&service, Job::OK).await.unwrap_err();
+    early.await;
+    call(&service, Job::OK).await.unwrap();
+    shows(
+        &recorder.handle(),
+        &[
+            "admitted_total{layer=bulkhead} 3",
+            "rejected_total{layer=bulkhead,cause=overloaded} 2",
+            "in_flight{layer=bulkhead} 0",
         ],
     );
 }

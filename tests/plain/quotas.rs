@@ -230,7 +230,7 @@ async fn a_handle_waits_for_its_turn_and_holds_nothing_if_it_leaves() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_is_looked_up_once_and_a_failed_lookup_leaves_a_key_on_its_latest() {
     let (lookups, is_down) = (Calls::default(), Arc::new(AtomicBool::new(false)));
-    let plans = Cache::weighed_by(|_, _| 0).build().unwrap();
+    let plans = Cache::builder().build().unwrap();
     let (counted, down) = (lookups.clone(), is_down.clone());
     let load = move |_tenant: u32| {
         let (_lookup, is_down) = (counted.enter(), down.load(Relaxed));
@@ -258,7 +258,7 @@ async fn a_plan_is_looked_up_once_and_a_failed_lookup_leaves_a_key_on_its_latest
 
 #[tokio::test(start_paused = true)]
 async fn a_lookup_that_hangs_costs_a_call_one_second() {
-    let (plans, start) = (Cache::weighed_by(|_, _| 0).build().unwrap(), Instant::now());
+    let (plans, start) = (Cache::builder().build().unwrap(), Instant::now());
     let hang = |_: u32| std::future::pending::<io::Result<_>>();
     let limit = RateLimit::per_day(2).plan_from(&plans, |job: &Job| Some(job.key), hang);
     assert_eq!(

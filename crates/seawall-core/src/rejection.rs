@@ -88,6 +88,28 @@ impl Rejection {
         }
     }
 
+    /// The rejection that has this [word](Self::as_str), as told by another process.
+    pub fn from_word(word: &str, retry_after: Duration, failure: &str) -> Option<Self> {
+        let failure = || SharedFailure::from_error(&failure);
+        let all = [
+            Self::RateLimited { retry_after },
+            Self::Overloaded,
+            Self::CircuitOpen { retry_after },
+            Self::TimedOut,
+            Self::DeadlineExceeded,
+            Self::UploadStalled,
+            Self::UploadBroken,
+            Self::KnownAbsent,
+            Self::Denied,
+            Self::NoEndpoint,
+            Self::Unreachable(failure()),
+            Self::Unsendable(failure()),
+            Self::OutsideBasePath,
+            Self::SharedCallFailed(failure()),
+        ];
+        all.into_iter().find(|rejection| rejection.as_str() == word)
+    }
+
     /// Whether the rejection is the caller's own doing, or the service's.
     pub fn ending(&self) -> Ending {
         match self {

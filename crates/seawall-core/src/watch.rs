@@ -50,6 +50,8 @@ pub enum Command {
     InvalidateTag(String),
     /// Forget what this key has spent.
     Reset(Value),
+    /// Start or stop injecting faults.
+    Enable(bool),
 }
 
 /// The state that an operator asks for.

@@ -93,7 +93,8 @@
 //! | `redis` | Redis as that store, for caches, rate limiters and key filters |
 //! | `redis-tls` | `rediss://` URLs, through rustls |
 //! | `config` | A stack from any serde source, and changes to it while it runs |
-//! | `metrics` | Counts and times, through the `metrics` facade. Install the recorder before you build layers. |
+//! | `metrics` | Counts and times, through the `metrics` facade. |
+//! | `chaos` | A layer that injects latency and failures, for tests |
 //! | `admin` | A service with a JSON snapshot of the layers, and commands for operators |
 
 #![forbid(unsafe_code)]
@@ -144,6 +145,11 @@ pub use self::{
     timeout::{Deadline, Timeout},
 };
 
+#[cfg(feature = "chaos")]
+#[doc(no_inline)]
+pub use self::chaos::Chaos;
+#[cfg(feature = "chaos")]
+pub use self::policy::chaos;
 #[cfg(feature = "redis")]
 #[doc(no_inline)]
 pub use self::redis::Redis;
@@ -167,11 +173,16 @@ pub type Layered<L, S> = <L as tower_layer::Layer<S>>::Service;
 pub mod prelude {
     pub use tower_layer::Layer as _;
 
+    #[cfg(feature = "chaos")]
+    #[doc(no_inline)]
+    pub use crate::Chaos;
     #[cfg(feature = "redis")]
     #[doc(no_inline)]
     pub use crate::Redis;
     #[cfg(feature = "client")]
     pub use crate::balance::{UpstreamBalancerExt as _, UpstreamBuilderExt as _};
+    #[cfg(feature = "tonic")]
+    pub use crate::http::StatusExt as _;
     #[cfg(feature = "reqwest")]
     pub use crate::stack::ReqwestExt as _;
     #[doc(no_inline)]

@@ -27,9 +27,19 @@ struct Metered<A> {
 impl<A> AdmissionLayer<A> {
     /// `name` is the layer's in metrics, and must be printable ASCII.
     pub fn new(name: &str, policy: A) -> Result<Self, ConfigError> {
+        Self::with_causes(name, policy, &["denied", "overloaded", "rate_limited"])
+    }
+
+    /// The same, for a policy whose rejections have these [causes](crate::Rejection::as_str). Their
+    /// series exist from the start.
+    pub fn with_causes(
+        name: &str,
+        policy: A,
+        causes: &'static [&'static str],
+    ) -> Result<Self, ConfigError> {
         Check::layer(name)?;
         let name = name.into();
-        Ok(Self(Arc::new(Metered { policy, metrics: AdmissionMetrics::new(&name), name })))
+        Ok(Self(Arc::new(Metered { policy, metrics: AdmissionMetrics::new(&name, causes), name })))
     }
 
     /// Its name.
@@ -81,6 +91,10 @@ impl<Req, A: Admission<Req>> Admission<Req> for AdmissionLayer<A> {
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<A::Permit> {
         self.0.metrics.count(self.0.policy.admit_subject(request, subject))
+    }
+
+    fn add_route(&self, route: &str) {
+        self.0.metrics.rejected.add_route(route);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::{Decision, Refusal};
 use crate::{
@@ -16,17 +17,17 @@ pub struct AdmissionMetrics {
     /// The calls let through.
     pub admitted: Counter,
     /// The calls refused.
-    pub rejected: Rejections,
+    pub rejected: Arc<Rejections>,
     queued: Gauge,
     wait: Histogram,
 }
 
 impl AdmissionMetrics {
     /// Registers the series.
-    pub fn new(layer: &Arc<str>) -> Arc<Self> {
+    pub fn new(layer: &Arc<str>, causes: &'static [&'static str]) -> Arc<Self> {
         Arc::new(Self {
             admitted: Counter::new(ADMITTED, layer, &[]),
-            rejected: Rejections::new(layer),
+            rejected: Arc::new(Rejections::new(layer, causes)),
             queued: Gauge::new(QUEUED, layer, &[]),
             wait: Histogram::new(QUEUE_WAIT, layer, &[]),
         })
@@ -37,13 +38,16 @@ impl AdmissionMetrics {
     pub fn count<T: 'static>(self: &Arc<Self>, decision: Decision<T>) -> Decision<T> {
         match decision {
             Decision::Admit(_) => self.admitted.increment(),
-            Decision::Refuse(ref refusal) => self.rejected.count(&refusal.why),
-            Decision::Wait(decision) if cfg!(feature = "metrics") => {
-                return Decision::Wait(self.clone().follow(decision));
-            }
-            Decision::Wait(_) | Decision::Skip => {}
+            Decision::Refuse(refusal) => return Decision::Refuse(self.own(refusal)),
+            Decision::Wait(decision) => return Decision::Wait(self.clone().follow(decision)),
+            Decision::Skip => {}
         }
         decision
+    }
+
+    /// Marks a refusal as this layer's. It is counted when its caller is told, for the route is known then.
+    pub fn own(&self, refusal: impl Into<Refusal>) -> Refusal {
+        Refusal { by: Some(self.rejected.clone()), ..refusal.into() }
     }
 
     fn follow<T: 'static>(
@@ -51,15 +55,23 @@ impl AdmissionMetrics {
         decision: BoxFuture<Result<T, Refusal>>,
     ) -> BoxFuture<Result<T, Refusal>> {
         let (queued, since) = (self.queued.clone().enter(), Instant::now());
-        Box::pin(async move {
+        let span = tracing::debug_span!(
+            target: "seawall",
+            "wait",
+            seawall.layer = &**self.rejected.layer(),
+            "error.type" = tracing::field::Empty,
+        );
+        let wait = span.clone();
+        let follow = async move {
             let decided = decision.await;
             drop(queued);
             self.wait.record(since.elapsed());
             match &decided {
                 Ok(_) => self.admitted.increment(),
-                Err(refusal) => self.rejected.count(&refusal.why),
+                Err(refusal) => _ = wait.record("error.type", refusal.why.as_str()),
             }
-            decided
-        })
+            decided.map_err(|refusal| self.own(refusal))
+        };
+        Box::pin(follow.instrument(span))
     }
 }

@@ -29,6 +29,8 @@ mod layer;
 mod metrics;
 mod service;
 
+use std::sync::Arc;
+
 pub use self::{
     future::AdmissionFuture, layer::AdmissionLayer, metrics::AdmissionMetrics,
     service::AdmissionService,
@@ -37,6 +39,7 @@ pub use crate::protocol::{Permit, Read, Watch};
 use crate::{
     BoxFuture, QuotaUsage, Rejection,
     protocol::{Call, Subject},
+    telemetry::Rejections,
 };
 
 /// Decides which calls go through. `Req` is a plain service's request, or for HTTP its `Parts`.
@@ -61,6 +64,9 @@ pub trait Admission<Req> {
     ) -> Decision<Self::Permit> {
         self.admit(request)
     }
+
+    /// Is told of each of a stack's routes that it serves, before any call on that.
+    fn add_route(&self, _route: &str) {}
 }
 
 /// What is to become of a call.
@@ -102,18 +108,38 @@ impl<P> From<Rejection> for Decision<P> {
     }
 }
 
-/// A rejection, with the state of the quotas if callers are told it.
+/// A rejection, with what else is to be told of it.
 #[derive(Debug)]
 pub struct Refusal {
     /// The reason.
     pub why: Rejection,
-    /// The state of the caller's quotas.
-    pub usage: Box<[QuotaUsage]>,
+    usage: Box<[QuotaUsage]>,
+    is_first: bool,
+    /// The layer's own, once it has been through that.
+    by: Option<Arc<Rejections>>,
 }
 
 impl Refusal {
+    /// Tells the caller the state of its quotas too.
+    #[must_use]
+    pub fn with_usage(self, usage: Box<[QuotaUsage]>) -> Self {
+        Self { usage, ..self }
+    }
+
+    /// Has it logged as a warning that names its route, since it is the first of many.
+    #[must_use]
+    pub fn first_of_many(self) -> Self {
+        Self { is_first: true, ..self }
+    }
+
     fn tell<Res, Err>(self, call: &impl Call<Res, Err>) -> Result<Res, Err> {
-        let mut result = call.reject(self.why);
+        if let (true, Some(by), Some(route)) = (self.is_first, &self.by, call.route()) {
+            tracing::warn!(layer = &**by.layer(), %route, cause = self.why.as_str(), "now rejecting calls");
+        }
+        let mut result = match &self.by {
+            Some(layer) => layer.reject(call, self.why),
+            None => call.reject(self.why),
+        };
         for usage in &self.usage {
             call.report_quota(&mut result, usage);
         }
@@ -123,6 +149,6 @@ impl Refusal {
 
 impl From<Rejection> for Refusal {
     fn from(why: Rejection) -> Self {
-        Self { why, usage: Box::default() }
+        Self { why, usage: Box::default(), is_first: false, by: None }
     }
 }

@@ -69,7 +69,7 @@ where
                 Some((call, permit))
             }
             Decision::Wait(decision) => {
-                let call = protocol.begin(&request);
+                let call = protocol.begin_on_route(&request);
                 return AdmissionFuture::waiting(
                     call,
                     decision,
@@ -77,7 +77,7 @@ where
                 );
             }
             Decision::Refuse(refusal) => {
-                return AdmissionFuture::refused(protocol.begin(&request), refusal);
+                return AdmissionFuture::refused(protocol.begin_on_route(&request), refusal);
             }
         };
         let sink = admitted.as_ref().and_then(|(_, permit)| permit.cost_sink());

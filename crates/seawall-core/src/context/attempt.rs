@@ -78,6 +78,11 @@ impl Attempt {
         result
     }
 
+    /// 1 for the first attempt, and one more for each retry or hedge.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
     /// Whether this attempt met a balancer that has an endpoint to offer the next.
     pub fn has_untried(&self) -> bool {
         self.has_untried

@@ -7,7 +7,7 @@ mod permit;
 mod plain;
 mod upload;
 
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -45,6 +45,12 @@ pub trait Protocol<Req, Res, Err> {
     /// Notes what must be remembered of this request.
     fn begin(&self, request: &Req) -> Self::Call;
 
+    /// As [`begin`](Self::begin), for a call that the layer may yet reject, and so must know the [route](Call::route) of.
+    #[inline]
+    fn begin_on_route(&self, request: &Req) -> Self::Call {
+        self.begin(request)
+    }
+
     /// Follows the request's body, if it has one that is still arriving.
     fn watch_upload(&self, _request: &mut Req) -> Option<Upload> {
         None
@@ -63,6 +69,21 @@ pub trait Protocol<Req, Res, Err> {
 pub trait Call<Res, Err> {
     /// The result that tells this caller of a rejection.
     fn reject(&self, why: Rejection) -> Result<Res, Err>;
+
+    /// The same, with the name of the layer where a result has room for that.
+    fn reject_as(&self, _layer: &Arc<str>, why: Rejection) -> Result<Res, Err> {
+        self.reject(why)
+    }
+
+    /// A response with this HTTP status that passes for the service's own, if responses have statuses.
+    fn imitate(&self, _status: u16) -> Option<Res> {
+        None
+    }
+
+    /// The route that the call is on, if it was [begun with that](Protocol::begin_on_route).
+    fn route(&self) -> Option<Route<'_>> {
+        None
+    }
 
     /// The rejection in a result, if a layer further in made it.
     fn rejection<'a>(&self, result: &'a Result<Res, Err>) -> Option<&'a Rejection>;
@@ -147,6 +168,36 @@ pub trait Call<Res, Err> {
 
     /// Tells the caller how much of its quota is left.
     fn report_quota(&self, _result: &mut Result<Res, Err>, _usage: &QuotaUsage) {}
+}
+
+/// The name of a call's route, which holds nothing that a log must not.
+#[derive(Clone, Copy)]
+pub enum Route<'a> {
+    /// One of a stack's own routes, of which there are only as many as the user has written.
+    Declared(&'a str),
+    /// A router's pattern, or a host and a path.
+    Other(&'a dyn fmt::Display),
+}
+
+impl<'a> Route<'a> {
+    pub(crate) fn declared(self) -> Option<&'a str> {
+        if let Self::Declared(pattern) = self { Some(pattern) } else { None }
+    }
+}
+
+impl fmt::Display for Route<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Declared(pattern) => f.write_str(pattern),
+            Self::Other(name) => name.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Route<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// How far a call got.

@@ -9,11 +9,12 @@ use std::{
 
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tower::Service;
+use tracing::{Instrument, Span};
 
 use crate::{CallContext, Error, Rejection};
 
-/// The context of an attempt that is asked for, and where its result goes.
-type Asked<T, E> = (CallContext, oneshot::Sender<Result<T, E>>);
+/// The context and the span of an attempt that is asked for, and where its result goes.
+type Asked<T, E> = (CallContext, Span, oneshot::Sender<Result<T, E>>);
 
 /// The service that stands in for a closure.
 pub struct Attempts<T, E>(mpsc::UnboundedSender<Asked<T, E>>);
@@ -48,11 +49,11 @@ impl<T, E> AttemptQueue<T, E> {
     /// Makes the next attempt that is asked for, and drops it if the policy gives up on it.
     async fn attempt(&self, call: impl AsyncFnOnce() -> Result<T, E>) {
         let asked = self.0.lock().await.recv().await;
-        let Some((context, mut reply)) = asked else { return pending().await };
+        let Some((context, span, mut reply)) = asked else { return pending().await };
         tokio::select! {
             biased;
             () = reply.closed() => {}
-            result = context.scope(async { call().await }) => drop(reply.send(result)),
+            result = context.scope(async { call().await }).instrument(span) => drop(reply.send(result)),
         }
     }
 }
@@ -74,7 +75,7 @@ impl<Req, T, E> Service<Req> for Attempts<T, E> {
 
     fn call(&mut self, _request: Req) -> Self::Future {
         let (reply, result) = oneshot::channel();
-        _ = self.0.send((CallContext::current(), reply));
+        _ = self.0.send((CallContext::current(), Span::current(), reply));
         AttemptFuture(result)
     }
 }

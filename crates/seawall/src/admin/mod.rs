@@ -25,6 +25,7 @@
 //! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. There are no wildcards. |
 //! | `{"layer": "api.cache", "invalidate_tag": "items"}` | Invalidates a tag. |
 //! | `{"layer": "api.client_limit", "reset": "ada"}` | Forgets what a limiter's key has spent. The key is a text, an address, a number, or a list of these. |
+//! | `{"layer": "api.chaos", "enable": false}` | Stops or starts the injecting of faults, on this instance. |
 //!
 //! An error is `{"error": ".."}`: 403 if no token is set, 401 for a wrong one, 404 for an unknown
 //! layer, 400 for a command that the layer does not take, 413 for a body over 16 KiB, and 503 if an

@@ -19,7 +19,7 @@ use tower::{BoxError, Service};
 use super::{Admin, Command, CommandError, digest};
 
 const MAX_COMMAND_SIZE: usize = 16 << 10;
-const COMMANDS: &str = "give a `layer`, and a breaker `force`, a limiter `reset`, or a cache \
+const COMMANDS: &str = "give a `layer`, and a breaker `force`, a limiter `reset`, chaos `enable`, or a cache \
     `invalidate` or `invalidate_tag`";
 
 /// Why a request was not carried out.

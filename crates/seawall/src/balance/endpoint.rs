@@ -112,7 +112,7 @@ impl EndpointStats {
             breaker,
             failed_checks: AtomicU32::new(UNCHECKED),
             layer: layer.clone(),
-            rejected: Rejections::new(layer),
+            rejected: Rejections::new(layer, &["unreachable", "unsendable", "upload_broken"]),
             presence: Mutex::new(presence(layer, "healthy")),
             load: Mutex::default(),
             history: Mutex::default(),

@@ -83,8 +83,8 @@ where
         let picked = match picked {
             Ok(picked) => picked,
             Err(why) => {
-                endpoints.metrics.rejected.count(&why);
-                let sending = AdmissionFuture::refused(self.protocol.begin(&request), why.into());
+                let call = self.protocol.begin_on_route(&request);
+                let sending = AdmissionFuture::refused(call, endpoints.metrics.own(why));
                 return BalanceFuture { sending, failover: None };
             }
         };

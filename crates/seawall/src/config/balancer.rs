@@ -181,7 +181,7 @@ type UrlBalancer = Balancer<Upstream, PerRequest<Parts>>;
 impl BalancerConfig {
     /// Checks every setting as [`build`](Self::build) would, without starting health checks.
     pub fn check(&self, urls: &[impl AsRef<str>]) -> Result<(), ConfigError> {
-        self.unchecked_health(urls).map(drop)
+        seawall_core::telemetry::unrecorded(|| self.unchecked_health(urls).map(drop))
     }
 
     /// Makes a balancer over the HTTP or gRPC servers at these base URLs.

@@ -8,6 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use seawall_core::{
     ConfigError,
+    telemetry::unrecorded,
     watch::{Command, CommandFuture, Visit, Watched, join, walk},
 };
 use serde_json::Value;
@@ -51,8 +52,10 @@ struct LiveState {
 }
 
 pub(super) fn check(config: &StackConfig) -> Result<(), ConfigError> {
-    load(&mut HttpStack::empty(), "", config, &Stores::new(&config.tables)?, &Contexts::new())
-        .map(drop)
+    unrecorded(|| {
+        let stores = Stores::new(&config.tables)?;
+        load(&mut HttpStack::empty(), "", config, &stores, &Contexts::new()).map(drop)
+    })
 }
 
 fn load(

@@ -28,6 +28,11 @@ pub(super) struct PolicyTable {
     pub(super) parts: &'static [Part],
 }
 
+#[cfg(feature = "chaos")]
+const CHAOS: &[Part] = &[part::<crate::policy::chaos::Settings>];
+#[cfg(not(feature = "chaos"))]
+const CHAOS: &[Part] =
+    &[|path, _| Err(super::table::fault(path, "needs seawall's `chaos` feature"))];
 const CACHE: &[Part] = &[
     part::<cache::Settings>,
     part::<SharingSettings>,
@@ -35,7 +40,7 @@ const CACHE: &[Part] = &[
     part::<SharedSettings>,
 ];
 
-pub(super) const POLICY_TABLES: [PolicyTable; 12] = [
+pub(super) const POLICY_TABLES: [PolicyTable; 13] = [
     table("client_limit", Slot::ClientLimit, LIMIT),
     table("fallback", Slot::Fallback, &[part::<fallback::Settings>, part::<ResponseSettings>]),
     table("cache", Slot::Cache, CACHE),
@@ -48,6 +53,7 @@ pub(super) const POLICY_TABLES: [PolicyTable; 12] = [
     table("origin_limit", Slot::OriginLimit, LIMIT),
     table("timeout", Slot::Timeout, &[part::<timeout::Settings>]),
     table("bulkhead", Slot::Bulkhead, &[part::<bulkhead::Settings>, part::<KeySettings>]),
+    table("chaos", Slot::Chaos, CHAOS),
 ];
 
 const fn table(name: &'static str, slot: Slot, parts: &'static [Part]) -> PolicyTable {
@@ -111,6 +117,13 @@ impl<'a> Reload<'a> {
             let new = throttle::ThrottleBuilder::new(table.read()?).name(&table.name).build()?;
             stack.guards.throttle =
                 self.keep(&table, Default::default(), old.guards.throttle.get(), &new).into();
+        }
+        #[cfg(feature = "chaos")]
+        if let Some(table) = scope.table("chaos") {
+            let new =
+                crate::policy::chaos::ChaosBuilder::new(table.read()?).name(&table.name).build()?;
+            stack.guards.chaos.0 =
+                Some(self.keep(&table, Default::default(), old.guards.chaos.0.clone(), &new));
         }
         if let Some(table) = scope.table("fallback") {
             let answer = table.read::<ResponseSettings>()?.resolved();

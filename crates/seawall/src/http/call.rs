@@ -6,27 +6,30 @@ use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode,
     header::{CACHE_CONTROL, CONTENT_LENGTH, EXPIRES},
+    request::Parts,
 };
 use seawall_core::{
     Cause, Ending, Outcome, QuotaUsage, Rejection,
     admission::Permit,
     context::{AttemptEnd, Blame},
-    protocol::{Adopt, Backpressure, Call, Cardinality, Delivery, Pushback, Shed},
+    protocol::{Adopt, Backpressure, Call, Cardinality, Delivery, Pushback, Route, Shed},
 };
 use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::{
     http::{
-        Body, Http, HttpSettings, Signal,
+        Body, Http, HttpSettings, RejectedBy, Signal,
         body::Framing,
         cardinality::GrpcMethod,
         cors,
         delivery::{Repeated, Unserved, delivery},
         grpc::{self, code},
+        key::is_incoming,
         names::Names,
         pushback::{pushback, until_quota},
         render,
+        route::RouteName,
     },
     util::time::after,
 };
@@ -61,8 +64,12 @@ pub struct HttpCall {
     pub(super) statuses: Option<Arc<HttpSettings>>,
     /// The web page that may read a rejection.
     origin: Option<Box<HeaderValue>>,
+    /// For a `render` that reads it.
+    head: Option<Arc<Parts>>,
+    route: Option<RouteName>,
     pub(super) grpc_method: Option<GrpcMethod>,
     pub(crate) is_grpc: bool,
+    pub(super) is_outgoing_grpc: bool,
     is_read_only: bool,
     is_idempotent: bool,
     deadline: Option<Instant>,
@@ -88,12 +95,43 @@ impl HttpCall {
             custom: protocol.custom.clone(),
             statuses: statuses.cloned(),
             origin: protocol.settings().find_map(|it| it.cors_origins.allowed(request.headers())),
+            head: protocol.kept_head(request),
+            route: None,
+            is_outgoing_grpc: is_grpc && !is_incoming(request.extensions()),
             grpc_method: is_grpc.then(|| GrpcMethod::of(path)),
             is_grpc,
             is_read_only,
             is_idempotent,
             deadline,
         }
+    }
+
+    #[inline]
+    pub(super) fn on_route(self, route: RouteName) -> Self {
+        Self { route: Some(route), ..self }
+    }
+
+    fn render<B>(&self, by: Option<RejectedBy>, why: Rejection) -> Response<Body<B>> {
+        let custom = self.custom.as_deref();
+        let (mut response, custom) = if self.is_grpc {
+            (render::grpc(&why), custom.map(|custom| &custom.render_grpc))
+        } else {
+            (render::http(&why), custom.map(|custom| &custom.render_http))
+        };
+        // A custom one may read this, and may also replace the whole response.
+        by.iter().for_each(|by| _ = response.extensions_mut().insert(by.clone()));
+        for render in custom.into_iter().flatten() {
+            render(&why, self.head.as_deref(), &mut response);
+        }
+        by.into_iter().for_each(|by| _ = response.extensions_mut().insert(by));
+        if let Some(origin) = &self.origin {
+            cors::allow(response.headers_mut(), origin);
+        }
+        if self.is_grpc {
+            render::label_grpc(response.headers_mut(), &why, self.is_outgoing_grpc);
+        }
+        response.extensions_mut().insert(why);
+        response.map(|bytes| Body::buffered(bytes.into()))
     }
 
     /// What code has set, and then what a config has.
@@ -178,20 +216,24 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
 {
     fn reject(&self, why: Rejection) -> Result<Response<Body<B>>, Err> {
-        let custom = self.custom.as_deref();
-        let (mut response, custom) = if self.is_grpc {
-            (render::grpc(&why), custom.map(|custom| &custom.render_grpc))
-        } else {
-            (render::http(&why), custom.map(|custom| &custom.render_http))
-        };
-        if let Some(origin) = &self.origin {
-            cors::allow(response.headers_mut(), origin);
-        }
-        for render in custom.into_iter().flatten() {
-            render(&why, &mut response);
-        }
-        response.extensions_mut().insert(why);
-        Ok(response.map(|bytes| Body::buffered(bytes.into())))
+        Ok(self.render(None, why))
+    }
+
+    fn reject_as(&self, layer: &Arc<str>, why: Rejection) -> Result<Response<Body<B>>, Err> {
+        let route = self.route.as_ref().map(ToString::to_string);
+        Ok(self.render(Some(RejectedBy { layer: layer.clone(), route }), why))
+    }
+
+    fn imitate(&self, status: u16) -> Option<Response<Body<B>>> {
+        Response::builder()
+            .status(status)
+            .header(CACHE_CONTROL, "no-store")
+            .body(Body::default())
+            .ok()
+    }
+
+    fn route(&self) -> Option<Route<'_>> {
+        self.route.as_ref().map(RouteName::as_route)
     }
 
     #[inline]

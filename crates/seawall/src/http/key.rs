@@ -9,7 +9,7 @@ use crate::{
     http::{
         ClientAddress,
         address::{caller, peer},
-        route::route,
+        route::{WithoutIds, route},
     },
     key::Keyed,
 };
@@ -73,13 +73,9 @@ pub trait HttpKeyExt: Keyed<Parts> {
     /// wraps then counts as one.
     fn by_host(self) -> Self::Output {
         self.reading(|extractor| {
-            extractor.add_key(|head, hasher| {
-                let host = match head.uri.authority() {
-                    Some(authority) => authority.as_str(),
-                    None => head.headers.get(HOST)?.to_str().ok()?,
-                };
-                write_text(&host.to_ascii_lowercase(), hasher)
-            });
+            extractor.add_key(|head, hasher| write_text(&host(head)?.to_ascii_lowercase(), hasher));
+            // What comes before an `@` is a user and a password.
+            extractor.descriptions.push(|head| host(head)?.rsplit('@').next().map(Into::into));
             extractor.key_by_service_if(|head| {
                 is_unaddressed(&head.uri, &head.headers, &head.extensions)
             });
@@ -90,7 +86,10 @@ pub trait HttpKeyExt: Keyed<Parts> {
     /// named by its prefix, and so is the fallback, as `/`. Outside axum it keys by the path, which
     /// for gRPC is the method.
     fn by_route(self) -> Self::Output {
-        self.reading(|extractor| extractor.add_key(|head, hasher| write_text(&route(head), hasher)))
+        self.reading(|extractor| {
+            extractor.add_key(|head, hasher| write_text(&route(head), hasher));
+            extractor.descriptions.push(|head| Some(WithoutIds(&route(head)).to_string()));
+        })
     }
 }
 
@@ -99,6 +98,13 @@ impl<T: Keyed<Parts>> HttpKeyExt for T {}
 pub(crate) fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, BadSetting> {
     name.parse()
         .map_err(|_| BadSetting { setting, problem: format!("{name:?} is not a header name") })
+}
+
+fn host(head: &Parts) -> Option<&str> {
+    match head.uri.authority() {
+        Some(authority) => Some(authority.as_str()),
+        None => head.headers.get(HOST)?.to_str().ok(),
+    }
 }
 
 /// Keys in a shared store are made of these writes, so they must never change.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, request::Parts};
 use pin_project::pin_project;
 use seawall_core::{ConfigError, Outcome, Rejection, check::Check, policy::Policy};
 use tower::Service;
@@ -63,7 +63,24 @@ impl<L> HttpLayer<L> {
         mut self,
         render: impl Fn(&Rejection, &mut Response<Bytes>) + Send + Sync + 'static,
     ) -> Self {
-        self.protocol.customize().render_http.push(Arc::new(render));
+        self.protocol
+            .customize()
+            .render_http
+            .push(Arc::new(move |why, _, response| render(why, response)));
+        self
+    }
+
+    /// As [`render`](Self::render), with the request's head, as for an id to put in the body.
+    /// [`problem_json`](super::problem_json) is a ready one. It costs every call a copy of its head.
+    pub fn render_with(
+        mut self,
+        render: impl Fn(&Rejection, &Parts, &mut Response<Bytes>) + Send + Sync + 'static,
+    ) -> Self {
+        let custom = self.protocol.customize();
+        custom.keeps_head = true;
+        custom.render_http.push(Arc::new(move |why, head, response| {
+            head.into_iter().for_each(|head| render(why, head, response));
+        }));
         self
     }
 
@@ -72,7 +89,10 @@ impl<L> HttpLayer<L> {
         mut self,
         render: impl Fn(&Rejection, &mut Response<Bytes>) + Send + Sync + 'static,
     ) -> Self {
-        self.protocol.customize().render_grpc.push(Arc::new(render));
+        self.protocol
+            .customize()
+            .render_grpc
+            .push(Arc::new(move |why, _, response| render(why, response)));
         self
     }
 

@@ -23,7 +23,8 @@
 //! # Rejections
 //!
 //! The response has the [`Rejection`](crate::Rejection) in its extensions, so that outer layers
-//! and clients can tell it from the origin's own.
+//! and clients can tell it from the origin's own, and a [`RejectedBy`] that names the layer and the
+//! route. A tonic client reads it from the `Status`, with `StatusExt`.
 //!
 //! | Rejection | HTTP | gRPC | For a breaker outside |
 //! |---|---|---|---|
@@ -126,6 +127,7 @@ mod names;
 mod protocol;
 mod proxy;
 mod pushback;
+mod rejection;
 mod render;
 mod request;
 #[cfg(feature = "reqwest")]
@@ -134,6 +136,8 @@ pub(crate) mod route;
 #[cfg(feature = "config")]
 pub(crate) mod settings;
 mod signal;
+#[cfg(feature = "tonic")]
+mod status;
 mod subject;
 #[cfg(test)]
 mod testing;
@@ -147,8 +151,6 @@ pub(crate) mod upstream;
 #[doc(no_inline)]
 pub use http::request::Parts;
 
-#[cfg(feature = "tonic")]
-pub use self::channel::GuardedChannel;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::{ReqwestLayer, ReqwestService};
 pub(crate) use self::{
@@ -162,7 +164,10 @@ pub use self::{
     cache::{Audience, HttpRules, NotShared, SharingExt},
     layer::{HttpExt, HttpLayer},
     proxy::Proxy,
+    rejection::{RejectedBy, problem_json},
     request::RequestBody,
     signal::Signal,
     upgrade::UpgradePermit,
 };
+#[cfg(feature = "tonic")]
+pub use self::{channel::GuardedChannel, status::StatusExt};

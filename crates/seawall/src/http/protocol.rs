@@ -31,6 +31,7 @@ use crate::http::{
     key::is_incoming,
     names::Names,
     request::{ReplayRequest, watch_upload},
+    route::RouteName,
     subject,
 };
 
@@ -50,6 +51,8 @@ pub struct Http {
 pub(crate) struct HttpSettings {
     pub(crate) classify: Option<Arc<ClassifySignal>>,
     pub(crate) retry_if: Option<Arc<RetryIf>>,
+    /// Whether any of those that follow reads the request.
+    pub(crate) keeps_head: bool,
     pub(crate) render_http: Vec<Arc<Render>>,
     pub(crate) render_grpc: Vec<Arc<Render>>,
     pub(crate) read_only_methods: Names,
@@ -59,12 +62,14 @@ pub(crate) struct HttpSettings {
     pub(crate) trusted_callers: Vec<IpNet>,
     pub(crate) cors_origins: CorsOrigins,
     pub(crate) priority: Option<Priority>,
+    /// The pattern of the route that these are for.
+    pub(crate) route: Option<Arc<str>>,
 }
 
 type ClassifySignal = dyn Fn(Signal<'_>) -> Outcome + Send + Sync;
 /// `None` leaves it to the usual rule.
 type RetryIf = dyn Fn(Signal<'_>) -> Option<bool> + Send + Sync;
-type Render = dyn Fn(&Rejection, &mut Response<Bytes>) + Send + Sync;
+type Render = dyn Fn(&Rejection, Option<&Parts>, &mut Response<Bytes>) + Send + Sync;
 
 impl Http {
     pub(crate) fn customize(&mut self) -> &mut HttpSettings {
@@ -122,6 +127,11 @@ where
     }
 
     #[inline]
+    fn begin_on_route(&self, request: &Request<B>) -> HttpCall {
+        HttpCall::new(self, request).on_route(RouteName::of(self, request))
+    }
+
+    #[inline]
     fn watch_upload(&self, request: &mut Request<B>) -> Option<Upload> {
         watch_upload(request)
     }
@@ -175,6 +185,7 @@ impl<B> Inspect<Request<B>> for Http {
         {
             head.extensions.insert(StackClassifier(own.clone()));
         }
+        self.keep_head(&mut head);
         let found = read(&head);
         (Request::from_parts(head, body), found)
     }

@@ -1,6 +1,6 @@
 //! Rejections and quotas as responses and headers.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -9,10 +9,19 @@ use http::{
 };
 use seawall_core::{QuotaUsage, Rejection};
 
-use crate::http::grpc::{self, code};
+use crate::{
+    http::grpc::{self, code},
+    key::Digest,
+};
 
 pub(super) const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATE_LIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+pub(super) const CAUSE: HeaderName = HeaderName::from_static("seawall-rejection");
+pub(super) const LOCAL: HeaderName = HeaderName::from_static("seawall-local");
+/// What a client's own rejections are marked with. It is random, so that no server can claim one.
+pub(super) static PROCESS: LazyLock<HeaderValue> = LazyLock::new(|| {
+    HeaderValue::try_from(Digest::unique().to_string()).expect("hex digits are a header value")
+});
 
 fn statuses(why: &Rejection) -> (StatusCode, i32) {
     match why {
@@ -63,6 +72,14 @@ pub(crate) fn grpc_trailers(why: &Rejection) -> HeaderMap {
         trailers.insert(grpc::PUSHBACK, millis.into());
     }
     trailers
+}
+
+/// Lets a gRPC client read the rejection back, since a `Status` keeps nothing but fields.
+pub(super) fn label_grpc(fields: &mut HeaderMap, why: &Rejection, is_outgoing: bool) {
+    fields.insert(CAUSE, HeaderValue::from_static(why.as_str()));
+    if is_outgoing {
+        fields.insert(LOCAL, PROCESS.clone());
+    }
 }
 
 /// As in draft-ietf-httpapi-ratelimit-headers-11. Both are lists, with an item for each limiter.

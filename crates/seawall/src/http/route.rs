@@ -1,8 +1,11 @@
 //! The route that a request has matched.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
-use http::request::Parts;
+use http::{Request, Uri, request::Parts};
+use seawall_core::protocol::Route;
+
+use super::{Http, subject::is_id};
 
 /// In the extensions of a request that one of a stack's routes has matched: the path in its pattern.
 #[derive(Clone)]
@@ -15,6 +18,66 @@ pub(crate) fn route(head: &Parts) -> Cow<'_, str> {
         return route;
     }
     head.extensions.get().map_or(head.uri.path(), |MatchedRoute(path)| path).into()
+}
+
+/// A call's route, as kept for a rejection.
+#[derive(Clone, Debug)]
+pub(super) enum RouteName {
+    Declared(Arc<str>),
+    #[cfg(feature = "axum")]
+    Axum(axum::extract::MatchedPath),
+    Target(Box<Uri>),
+}
+
+impl RouteName {
+    #[inline]
+    pub(super) fn of<B>(protocol: &Http, request: &Request<B>) -> Self {
+        if let Some(pattern) = protocol.configured.as_ref().and_then(|own| own.route.clone()) {
+            return Self::Declared(pattern);
+        }
+        // One of tonic's routes is all the methods of a service.
+        #[cfg(feature = "axum")]
+        if let Some(path) = request.extensions().get().filter(|_| !super::grpc::is_call(request)) {
+            return Self::Axum(axum::extract::MatchedPath::clone(path));
+        }
+        Self::Target(Box::new(request.uri().clone()))
+    }
+
+    pub(super) fn as_route(&self) -> Route<'_> {
+        if let Self::Declared(pattern) = self {
+            Route::Declared(pattern)
+        } else {
+            Route::Other(self)
+        }
+    }
+}
+
+impl fmt::Display for RouteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Declared(pattern) => f.write_str(pattern),
+            #[cfg(feature = "axum")]
+            Self::Axum(path) => f.write_str(path.as_str()),
+            Self::Target(uri) => {
+                write!(f, "{}{}", uri.host().unwrap_or_default(), WithoutIds(uri.path()))
+            }
+        }
+    }
+}
+
+/// A path with `{id}` for each segment that looks like an id, since some of those are secrets.
+pub(super) struct WithoutIds<'a>(pub(super) &'a str);
+
+impl fmt::Display for WithoutIds<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A gRPC service's name may have a version in it, and a pattern's parameter a digit.
+        let is_name = |segment: &str| {
+            segment.starts_with('{') || (segment.contains('.') && !segment.split('.').any(is_id))
+        };
+        let segments =
+            self.0.split('/').map(|it| if is_id(it) && !is_name(it) { "{id}" } else { it });
+        f.write_str(&segments.collect::<Vec<_>>().join("/"))
+    }
 }
 
 #[cfg(feature = "axum")]

@@ -48,7 +48,7 @@ pub(super) fn of(head: &Parts) -> Subject {
     }
 }
 
-fn is_id(segment: &str) -> bool {
+pub(super) fn is_id(segment: &str) -> bool {
     let digits = segment.bytes().filter(u8::is_ascii_digit).count();
     digits > 0 && (digits == segment.len() || segment.len() >= SHORTEST_ID)
 }

@@ -20,6 +20,8 @@ pub struct PerRequest<T> {
     /// The parts of the key.
     parts: Vec<Arc<WriteKey<T>>>,
     access: Vec<Function<T, Access>>,
+    /// Give those parts of the key that a log may show.
+    pub(crate) descriptions: Vec<fn(&T) -> Option<String>>,
     /// What takes the place of a part that a request lacks, where the layer wants that.
     pub(crate) stand_in: Option<Arc<WriteKey<T>>>,
     /// The same, if the user has said nothing that bears on it.
@@ -118,6 +120,7 @@ impl<T> PerRequest<T> {
         }
         self.parts.extend_from_slice(&other.parts);
         self.access.extend_from_slice(&other.access);
+        self.descriptions.extend_from_slice(&other.descriptions);
         self.stand_in = other.stand_in.clone().or(self.stand_in.take());
         self.usual_stand_in = other.usual_stand_in.or(self.usual_stand_in);
         if let Some(applies) = other.by_service {
@@ -163,6 +166,7 @@ impl<T> Default for PerRequest<T> {
         Self {
             parts,
             access,
+            descriptions: Vec::new(),
             stand_in: None,
             usual_stand_in: None,
             by_service,
@@ -179,6 +183,7 @@ impl<T> Clone for PerRequest<T> {
         Self {
             parts,
             access,
+            descriptions: self.descriptions.clone(),
             stand_in: self.stand_in.clone(),
             services: self.services.clone(),
             info: self.info.clone(),
@@ -245,6 +250,11 @@ pub trait Extract<T>: Extractor {
     /// Reads one request.
     fn key(&self, request: &T) -> RequestKey;
 
+    /// As much of a request's key as a log may show, which may be nothing.
+    fn describe(&self, _request: &T) -> String {
+        String::new()
+    }
+
     /// The same extractor, tied to `T`.
     fn per_request(&self) -> PerRequest<T>;
 
@@ -282,6 +292,14 @@ impl<T> Extract<T> for PerRequest<T> {
         };
         let access = self.access.iter().map(|access| access(request)).max().unwrap_or_default();
         RequestKey { id, digest, access }
+    }
+
+    fn describe(&self, request: &T) -> String {
+        self.descriptions
+            .iter()
+            .filter_map(|describe| describe(request))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn per_request(&self) -> Self {

@@ -3,6 +3,8 @@
 pub mod breaker;
 pub mod bulkhead;
 pub mod cache;
+#[cfg(feature = "chaos")]
+pub mod chaos;
 pub mod coalesce;
 pub mod fallback;
 pub mod filter;

@@ -22,6 +22,7 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
+use tracing::Instrument;
 
 use crate::{
     policy::breaker::{Breaker, BreakerHandle},
@@ -33,6 +34,7 @@ use crate::{
     store::StoreError,
     util::{
         metrics::{REDIS_ERRORS, REDIS_LATENCY},
+        span,
         time::after,
     },
 };
@@ -184,10 +186,12 @@ impl Link {
         let (slot, words) = slot_and_words(keys.iter().copied(), arguments);
         let reply = async {
             let session = self.session()?;
-            let reply = self.bounded(session.evaluate(script, slot, &words), patience).await?;
+            // fred's future is large, and a debug build would copy it in every frame above this.
+            let evaluate = Box::pin(session.evaluate(script, slot, &words));
+            let reply = self.bounded(evaluate, patience).await?;
             reply.convert().map_err(describe)
         };
-        reply.await.inspect_err(|error| self.report(error))
+        self.traced(script.name, reply).await
     }
 
     /// Runs each script at most once, all in one round trip to each node. They count as one
@@ -197,13 +201,27 @@ impl Link {
         scripts: Vec<Invocation>,
         patience: Patience,
     ) -> Result<Vec<Value>, StoreError> {
+        let name = scripts.first().map_or("", |first| first.script.name);
         let replies = async {
             let session = self.session()?;
-            let replies =
-                join_all(scripts.iter().map(|it| session.evaluate(it.script, it.slot, &it.words)));
+            let replies = join_all(
+                scripts.iter().map(|it| Box::pin(session.evaluate(it.script, it.slot, &it.words))),
+            );
             self.bounded(async { replies.await.into_iter().collect() }, patience).await
         };
-        replies.await.inspect_err(|error| self.report(error))
+        self.traced(name, replies).await
+    }
+
+    async fn traced<T>(
+        &self,
+        script: &str,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let span = span::redis(script);
+        call.instrument(span.clone()).await.inspect_err(|error| {
+            span::fail(&span, None);
+            self.report(error);
+        })
     }
 
     async fn bounded<T>(

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 pub(crate) struct Script {
+    pub(crate) name: &'static str,
     pub(crate) source: &'static str,
     pub(crate) sha: LazyLock<Bytes>,
 }
@@ -13,7 +14,7 @@ macro_rules! scripts {
     ($($name:ident = $($file:literal)+;)+) => {$(
         pub(crate) static $name: Script = {
             const SOURCE: &str = concat!($(include_str!(concat!("lua/", $file, ".lua"))),+);
-            Script { source: SOURCE, sha: LazyLock::new(|| fred::util::sha1_hash(SOURCE).into()) }
+            Script { name: stringify!($name), source: SOURCE, sha: LazyLock::new(|| fred::util::sha1_hash(SOURCE).into()) }
         };
     )+};
 }

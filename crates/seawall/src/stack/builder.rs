@@ -36,6 +36,7 @@ pub enum Slot {
     Bulkhead,
     Throttle,
     SendContext,
+    Chaos,
 }
 
 impl Slot {
@@ -53,6 +54,7 @@ impl Slot {
             Self::Bulkhead => "bulkhead",
             Self::Throttle => "throttle",
             Self::SendContext => "send_context",
+            Self::Chaos => "chaos",
         }
     }
 }
@@ -131,6 +133,12 @@ impl<T, C, F, R> StackBuilder<T, C, F, R> {
         self.guard(Slot::Bulkhead, policy, |guards, policy| {
             guards.bulkhead = policy.per_request().into()
         })
+    }
+
+    /// Injects faults in place of the origin, inside all the other layers.
+    #[cfg(feature = "chaos")]
+    pub fn chaos(self, policy: impl IntoLayer<Layer = crate::policy::chaos::Chaos>) -> Self {
+        self.guard(Slot::Chaos, policy, |guards, policy| guards.chaos.0 = Some(policy))
     }
 
     /// Adds a policy of your own. A stage takes any number, and asks them in the order given.

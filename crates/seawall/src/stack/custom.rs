@@ -35,6 +35,8 @@ pub(crate) struct CustomPolicy<T> {
 trait AnyAdmission<T>: Watched + Send + Sync {
     fn admit_boxed(&self, request: &T) -> Decision<Box<dyn Permit>>;
 
+    fn add_route(&self, route: &str);
+
     #[cfg_attr(not(feature = "config"), expect(dead_code))]
     fn as_any(&self) -> &dyn Any;
 }
@@ -50,6 +52,10 @@ impl<T, A: Admission<T> + Watched + Send + Sync + 'static> AnyAdmission<T> for A
             Decision::Refuse(refusal) => Decision::Refuse(refusal),
             Decision::Skip => Decision::Skip,
         }
+    }
+
+    fn add_route(&self, route: &str) {
+        Admission::add_route(self, route);
     }
 
     fn as_any(&self) -> &dyn Any {
@@ -128,6 +134,10 @@ impl<T> Admission<T> for CustomList<T> {
     #[inline]
     fn admit(&self, request: &T) -> Decision<Permits> {
         self.0.as_ref().map_or(Decision::Skip, |list| admit_by_all(list, request))
+    }
+
+    fn add_route(&self, route: &str) {
+        self.iter().for_each(|custom| custom.policy.add_route(route));
     }
 }
 

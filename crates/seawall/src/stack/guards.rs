@@ -33,7 +33,14 @@ pub(crate) struct Guards<T> {
     pub(crate) for_attempts: CustomList<T>,
     pub(crate) bulkhead: Optional<Bulkhead<PerRequest<T>>>,
     pub(crate) sends_context: bool,
+    pub(crate) chaos: ChaosSlot,
 }
+
+/// Without the feature, no stack has any code for it.
+#[cfg(feature = "chaos")]
+pub(super) type ChaosSlot = crate::policy::chaos::ChaosSlot;
+#[cfg(not(feature = "chaos"))]
+pub(super) type ChaosSlot = super::Off;
 
 impl<T> Guards<T> {
     /// Takes what another has in one slot, if that is one of these.
@@ -47,6 +54,7 @@ impl<T> Guards<T> {
             Slot::Timeout => self.timeout.clone_from(&other.timeout),
             Slot::Bulkhead => self.bulkhead.clone_from(&other.bulkhead),
             Slot::SendContext => self.sends_context = other.sends_context,
+            Slot::Chaos => self.chaos.clone_from(&other.chaos),
             Slot::Fallback | Slot::Cache | Slot::Retry | Slot::Hedge => {}
         }
     }
@@ -60,6 +68,19 @@ impl<T> Guards<T> {
 }
 
 impl<T: 'static> Guards<T> {
+    /// Has each policy register its series for a route.
+    pub(super) fn add_route(&self, route: &str) {
+        self.timeout.add_route(route);
+        self.client_limit.add_route(route);
+        self.for_calls.add_route(route);
+        self.key_filter.add_route(route);
+        self.breaker.add_route(route);
+        Admission::<T>::add_route(&self.throttle, route);
+        self.origin_limit.add_route(route);
+        self.for_attempts.add_route(route);
+        self.bulkhead.add_route(route);
+    }
+
     /// Adds the policies of `other` that refuse calls. Of two breakers or two bulkheads, its own stays.
     pub(super) fn add_limits_of(&mut self, other: &Self) {
         let limits = [
@@ -95,6 +116,7 @@ impl<T> Default for Guards<T> {
             breaker,
             throttle: Optional::default(),
             sends_context: false,
+            chaos: ChaosSlot::default(),
             origin_limit,
             for_attempts,
             bulkhead,
@@ -112,6 +134,7 @@ impl<T> Clone for Guards<T> {
             breaker: self.breaker.clone(),
             throttle: self.throttle.clone(),
             sends_context: self.sends_context,
+            chaos: Clone::clone(&self.chaos),
             origin_limit: self.origin_limit.clone(),
             for_attempts: self.for_attempts.clone(),
             bulkhead: self.bulkhead.clone(),
@@ -128,6 +151,7 @@ impl<T> Watched for Guards<T> {
         visit("origin_limit", &self.origin_limit.get());
         visit("timeout", &self.timeout);
         visit("bulkhead", &self.bulkhead.get());
+        visit("chaos", &self.chaos);
         self.for_calls.members(visit);
         self.for_attempts.members(visit);
     }
@@ -201,6 +225,13 @@ impl<T, A: Admission<T>> Admission<T> for Optional<A> {
         match self {
             Self::Fixed(policy) => admit(policy.as_ref()),
             Self::Live(policy) => admit(policy.load().as_deref()),
+        }
+    }
+
+    fn add_route(&self, route: &str) {
+        match self {
+            Self::Fixed(policy) => policy.iter().for_each(|policy| policy.add_route(route)),
+            Self::Live(policy) => policy.load().iter().for_each(|policy| policy.add_route(route)),
         }
     }
 }

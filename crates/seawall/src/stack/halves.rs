@@ -8,7 +8,11 @@ use seawall_core::{
 };
 use tower_layer::Layer;
 
-use super::{Guards, Stack, Under, custom::CustomList, guards::Optional};
+use super::{
+    Guards, Stack, Under,
+    custom::CustomList,
+    guards::{ChaosSlot, Optional},
+};
 use crate::{
     http::{HttpLayer, Parts},
     key::PerRequest,
@@ -20,7 +24,8 @@ use crate::{
 
 type Admit<A, S, P> = AdmissionService<S, Optional<A>, P>;
 type Limited<T, S, P> = Admit<RateLimit<PerRequest<T>>, AdmissionService<S, CustomList<T>, P>, P>;
-type Timed<T, S, P> = Admit<Bulkhead<PerRequest<T>>, Under<Timeout<PerRequest<T>>, S, P>, P>;
+type Timed<T, S, P> =
+    Admit<Bulkhead<PerRequest<T>>, Under<Timeout<PerRequest<T>>, Under<ChaosSlot, S, P>, P>, P>;
 type Filtered<T, C, R, S, P> = Admit<KeyFilterLayer<T>, Under<C, Under<R, S, P>, P>, P>;
 pub(super) type RoundAttempt<T, S, P> =
     Admit<Breaker<PerRequest<T>>, Admit<Throttle, Limited<T, Timed<T, S, P>, P>, P>, P>;
@@ -36,7 +41,7 @@ impl<T> Guards<T> {
         let id = protocol.service();
         let mut timeout = self.timeout.clone();
         timeout.sends_hints = self.sends_context;
-        let service = timeout.apply(inner, protocol.clone());
+        let service = timeout.apply(self.chaos.apply(inner, protocol.clone()), protocol.clone());
         let service = AdmissionService::new(
             service,
             self.bulkhead.map_fixed(|it| it.for_service(id)),

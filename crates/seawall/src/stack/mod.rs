@@ -17,6 +17,7 @@
 //! | your own, at [`Stage::Attempt`] | They are asked about each attempt that would reach the origin. |
 //! | `bulkhead` | It counts calls that are really in flight. |
 //! | `timeout` | The service has its whole time, however long a call has waited in our queues. |
+//! | `chaos` | The layers above must take its faults for the service's. |
 //!
 //! A stack is always ready, and readies the service inside it once a call is admitted.
 //!

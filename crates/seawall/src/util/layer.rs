@@ -73,6 +73,10 @@ macro_rules! admission_by_layer {
             ) -> seawall_core::admission::Decision<$permit> {
                 seawall_core::admission::Admission::admit_subject(&self.0, request, subject)
             }
+
+            fn add_route(&self, route: &str) {
+                self.0.metrics().rejected.add_route(route);
+            }
         }
     };
 }

@@ -32,3 +32,5 @@ pub(crate) const REDIS_ERRORS: Metric =
 #[cfg(feature = "redis")]
 pub(crate) const REDIS_LATENCY: Metric =
     Metric::new("seawall_redis_command_seconds", "How long Redis commands took.");
+#[cfg(feature = "chaos")]
+pub(crate) const CHAOS: Metric = Metric::new("seawall_chaos_total", "Faults that were injected.");

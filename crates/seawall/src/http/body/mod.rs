@@ -23,7 +23,7 @@ use tower::BoxError;
 pub use self::buffered::Buffered;
 use self::watchers::{Progress, Watchers};
 pub(crate) use self::{room::Room, synced::Synced, watchers::Framing};
-use crate::http::{HttpCall, render};
+use crate::http::HttpCall;
 
 pub(crate) type Polled<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
@@ -86,11 +86,10 @@ impl<B> Body<B> {
         CallContext::cut_body(why.outcome(), || {
             this.source.set(BodySource::Buffered(Buffered::default()))
         });
-        let is_grpc = this.watchers.take().is_some_and(|mut watchers| {
+        let trailers = this.watchers.take().and_then(|mut watchers| {
             watchers.settle(why.outcome());
-            watchers.is_grpc()
+            watchers.trailers_for(&why).map(Frame::trailers)
         });
-        let trailers = is_grpc.then(|| Frame::trailers(render::grpc_trailers(&why)));
         Poll::Ready(Some(trailers.ok_or_else(|| why.into())))
     }
 }

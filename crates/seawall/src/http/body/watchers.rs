@@ -21,6 +21,7 @@ use crate::http::{
     HttpCall, Signal,
     cardinality::{GrpcMethod, MessageCount},
     grpc::{self, code},
+    render,
 };
 
 /// One layer's permit, and those of the layers inside it. The outermost judges for all, as it
@@ -92,8 +93,15 @@ impl Watchers {
         })
     }
 
-    pub(super) fn is_grpc(&self) -> bool {
+    fn is_grpc(&self) -> bool {
         self.framing == Framing::Grpc
+    }
+
+    /// What ends a gRPC body that is cut short.
+    pub(super) fn trailers_for(&self, why: &Rejection) -> Option<HeaderMap> {
+        let mut trailers = self.is_grpc().then(|| render::grpc_trailers(why))?;
+        render::label_grpc(&mut trailers, why, self.call.is_outgoing_grpc);
+        Some(trailers)
     }
 
     pub(super) fn before_read(&mut self) -> Result<(), Rejection> {

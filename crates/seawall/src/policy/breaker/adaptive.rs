@@ -42,6 +42,8 @@ struct TargetRun {
     last_failure: Instant,
     /// Present while it is shut out.
     pacer: Option<Pacer>,
+    /// Whether it has refused a call since it was shut out.
+    has_refused: bool,
 }
 
 /// The failures since the last success.
@@ -140,6 +142,7 @@ impl Adaptive {
                     began_at: successes,
                     last_failure: now,
                     pacer: None,
+                    has_refused: false,
                 });
                 self.targets.len() - 1
             });
@@ -163,7 +166,7 @@ impl Adaptive {
         self.targets.retain_mut(|target| {
             if subject.is_some_and(|subject| subject.target == target.id) {
                 target.run.succeed();
-                target.pacer = None;
+                (target.pacer, target.has_refused) = (None, false);
             }
             !target.run.is_spotless() && now - target.last_failure < TARGET_KEPT_FOR
         });
@@ -188,6 +191,13 @@ impl Adaptive {
         let pacer =
             self.targets.iter_mut().find(is_suspect).and_then(|target| target.pacer.as_mut());
         pacer.map_or(Ok(()), |pacer| pacer.admit(now))
+    }
+
+    /// Whether the call's target is shut out, and this is the first time that it is asked since.
+    pub(super) fn is_first_refusal(&mut self, subject: Subject) -> bool {
+        let is_it = |target: &&mut TargetRun| target.id == subject.target && target.pacer.is_some();
+        let target = self.targets.iter_mut().find(is_it);
+        target.is_some_and(|target| !std::mem::replace(&mut target.has_refused, true))
     }
 
     /// How many targets are shut out.

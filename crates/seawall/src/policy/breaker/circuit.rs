@@ -2,14 +2,18 @@
 
 use std::{
     sync::{
-        Arc,
-        atomic::Ordering::{Acquire, Relaxed, Release},
+        Arc, OnceLock,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
     time::Duration,
 };
 
 use seawall_core::{
     Rejection,
+    admission::Refusal,
     protocol::Subject,
     telemetry::{Gauge, Presence},
 };
@@ -58,6 +62,10 @@ pub(super) struct Circuit {
     slowest_success: AtomicU64,
     grain: u64,
     key: Option<KeyId>,
+    /// The route or the host that its key is made of, if it is.
+    name: OnceLock<String>,
+    /// Whether it has opened and has not yet refused a call.
+    has_just_opened: AtomicBool,
     events: broadcast::Sender<Transition>,
 }
 
@@ -78,6 +86,8 @@ impl Circuit {
             slow_from: AtomicU64::new(settings.slow_from().map_or(0, nanos)),
             presence: Mutex::new(presence(&settings, State::Closed)),
             key,
+            name: OnceLock::new(),
+            has_just_opened: AtomicBool::new(false),
             events,
         })
     }
@@ -88,6 +98,22 @@ impl Circuit {
             None => this.update(|engine| engine.admit(subject, Instant::now()))?,
         };
         Ok(Ticket::new(this.clone(), entry, subject))
+    }
+
+    /// Has the first call that an opening refuses logged, since only a call can name its route.
+    #[cold]
+    pub(super) fn refusal(&self, why: Rejection, subject: Option<Subject>) -> Refusal {
+        let is_first = self.has_just_opened.swap(false, Relaxed)
+            || subject.is_some_and(|subject| self.engine.lock().adaptive.is_first_refusal(subject));
+        if is_first { Refusal::from(why).first_of_many() } else { why.into() }
+    }
+
+    /// Gives it a name for logs, unless it has one or is for calls without a key.
+    #[inline]
+    pub(super) fn or_name(&self, name: impl FnOnce() -> String) {
+        if self.key.is_some() {
+            self.name.get_or_init(name);
+        }
     }
 
     /// `None` unless every call passes.
@@ -146,7 +172,7 @@ impl Circuit {
     /// Changes the engine and tells watchers, under the lock so that they hear in order.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut StateMachine) -> T) -> T {
         let mut engine = self.engine.lock();
-        let (before, open_targets) = (engine.state(), engine.adaptive.open_targets());
+        let before = engine.state();
         let result = change(&mut engine);
         if engine.state() != before {
             *self.presence.lock() = presence(&engine.settings, engine.state());
@@ -157,14 +183,18 @@ impl Circuit {
         self.summary
             .store(engine.generation() << FLAG_BITS | passing | spotless | selective, Release);
 
-        if engine.adaptive.open_targets() > open_targets {
-            tracing::warn!(layer = &*engine.settings.name, key = ?self.key, "one route or method is shut out");
-        }
         for (from, to) in engine.take_transitions() {
             let (layer, key) = (&*engine.settings.name, self.key);
+            let circuit = match self.name.get().filter(|name| !name.is_empty()) {
+                Some(name) => Some(name.clone()),
+                None => key.map(|key| format!("{key:?}")),
+            };
             match to {
-                State::Open => tracing::warn!(layer, ?key, ?from, "circuit opened"),
-                _ => tracing::info!(layer, ?key, ?from, ?to, "circuit changed state"),
+                State::Open => tracing::warn!(layer, circuit, ?from, "circuit opened"),
+                _ => tracing::info!(layer, circuit, ?from, ?to, "circuit changed state"),
+            }
+            if (from, to) == (State::Closed, State::Open) {
+                self.has_just_opened.store(true, Relaxed);
             }
             // An error only means that nobody is watching.
             let _ = self.events.send(Transition { key, from, to });

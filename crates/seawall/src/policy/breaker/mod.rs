@@ -137,7 +137,11 @@ impl<T, K: Extract<T>> Admission<T> for KeyedCircuits<K> {
         request: &T,
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<Ticket> {
-        let admit = |circuit: &_| Circuit::admit(circuit, subject());
+        let admit = |circuit: &Arc<Circuit>| {
+            let subject = subject();
+            circuit.or_name(|| self.extractor.describe(request));
+            Circuit::admit(circuit, subject).map_err(|why| circuit.refusal(why, subject))
+        };
         self.extractor.key(request).decide(|key| self.circuits.with(key, admit).into())
     }
 }

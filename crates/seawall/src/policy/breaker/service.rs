@@ -105,8 +105,9 @@ where
             None => match self.take_decision(subject) {
                 Ok(ticket) => ticket.about(subject),
                 Err(why) => {
-                    self.breaker.0.metrics().rejected.count(&why);
-                    return AdmissionFuture::refused(call, why.into());
+                    let refusal = self.breaker.circuits().shared().refusal(why, subject);
+                    let call = self.protocol.begin_on_route(&request);
+                    return AdmissionFuture::refused(call, self.breaker.0.metrics().own(refusal));
                 }
             },
         };

@@ -307,8 +307,12 @@ impl<K: Extractor> BreakerBuilder<K> {
         self.settings.check(&check)?;
         let name = self.settings.layer().clone();
         let circuits = Arc::new(Circuits::new(self.settings));
-        AdmissionLayer::new(&name, KeyedCircuits { circuits, extractor: self.extractor })
-            .map(Breaker)
+        AdmissionLayer::with_causes(
+            &name,
+            KeyedCircuits { circuits, extractor: self.extractor },
+            &["circuit_open"],
+        )
+        .map(Breaker)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{hash::Hash, pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
+use tracing::{Instrument, Span};
 
 use super::{
     batch::Batch,
@@ -12,6 +13,7 @@ use super::{
     generations::Generations,
     lease::{LeaseGuard, LeaseResult},
 };
+use crate::util::span;
 use crate::{
     key::Digest,
     policy::share::{
@@ -93,13 +95,20 @@ where
         let held = self.engine.local.get(&self.slot);
         self.basis = held.filter(|entry| loader.matching(&entry.value) == Match::Yes);
         self.basis.iter().for_each(|entry| entry.reloads.starting());
-        loader.run(&LoadContext {
+        let span = match purpose {
+            // A batch has one span for all its keys.
+            _ if self.batch.is_some() => Span::none(),
+            Purpose::Refresh => span::refresh(&self.engine.name),
+            _ => span::load(&self.engine.name),
+        };
+        let run = loader.run(&LoadContext {
             purpose,
             basis: self.basis.as_ref().map(|entry| &entry.value),
             reuse: self.engine.settings().reuse(self.schedule),
             extended_to: self.extended_to,
             is_hot: self.schedule.is_some(),
-        })
+        });
+        run.instrument(span)
     }
 
     /// Loads for a caller, and says how that ended. A body still to come is left to a task.

@@ -24,7 +24,6 @@ const GENERATIONS: usize = 1024;
 pub struct CoalesceHandle<K, V>(Arc<Group<K, V>>);
 
 struct Group<K, V> {
-    name: Arc<str>,
     flights: Flights<GroupKey<K>, CallResult<V>>,
     /// Moved on to start new flights for a key. Keys that share a number only split needlessly.
     generations: [AtomicU32; GENERATIONS],
@@ -58,9 +57,10 @@ impl<K, V> Clone for CoalesceHandle<K, V> {
 impl<K: Hash + Eq, V> CoalesceHandle<K, V> {
     pub(super) fn new(name: Arc<str>, waiting: Waiting) -> Self {
         let generations = [const { AtomicU32::new(0) }; GENERATIONS];
-        let (flights, rejected) = (Flights::new(waiting), Rejections::new(&name));
+        let (flights, rejected) =
+            (Flights::new(waiting), Rejections::new(&name, &["overloaded", "timed_out"]));
         let coalesced = Counter::reported(COALESCED, &name, &[]);
-        Self(Arc::new(Group { name, flights, generations, coalesced, rejected }))
+        Self(Arc::new(Group { flights, generations, coalesced, rejected }))
     }
 
     /// The statistics now.
@@ -103,11 +103,7 @@ where
                         break;
                     }
                     Joined::Refused(_) if loader.waits_on_chance() => break,
-                    Joined::Refused(why) => {
-                        tracing::debug!(layer = &*this.0.name, %why, "waiter refused");
-                        this.0.rejected.count(&why);
-                        return loader.refuse(why);
-                    }
+                    Joined::Refused(why) => return loader.refuse_as(&this.0.rejected, why),
                 };
                 let output = match completed {
                     Err(failure) => loader.refuse(Rejection::SharedCallFailed(failure)),

@@ -93,9 +93,10 @@ impl KeyFilter {
             key(head).map(|key| hasher.write(key.to_string().as_bytes()))
         });
         extractor.read_digests();
-        let layer = AdmissionLayer::new(
+        let layer = AdmissionLayer::with_causes(
             &self.0.shape.name,
             KeyedFilter { filter: self.clone(), extractor },
+            &["known_absent"],
         );
         KeyFilterLayer(layer.expect("the name was checked when the filter was built"))
     }
@@ -191,6 +192,10 @@ impl<T> Admission<T> for KeyFilterLayer<T> {
 
     fn admit(&self, request: &T) -> Decision<()> {
         self.0.admit(request)
+    }
+
+    fn add_route(&self, route: &str) {
+        self.0.add_route(route);
     }
 }
 

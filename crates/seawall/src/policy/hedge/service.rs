@@ -19,7 +19,7 @@ use tower::Service;
 use super::{Hedge, HedgeState};
 use crate::{
     policy::retry::{Budget, Safety},
-    util::{alarm::poll_alarm, time::after},
+    util::{alarm::poll_alarm, span::AttemptSpan, time::after},
 };
 
 /// A service behind a [`Hedge`]. It is always ready.
@@ -100,7 +100,7 @@ opaque_debug!(HedgeFuture<S, Req, C, P> where S: Service<Req>, P: Resend<Req>);
 enum SecondAttempt<S: Service<Req>, Req, Replay> {
     None,
     Planned { due: Instant, service: S, replay: Replay, host: Option<u64>, budget: Arc<Budget> },
-    Running(Attempt, Pin<Box<Dispatch<S, Req>>>),
+    Running(Attempt, AttemptSpan, Pin<Box<Dispatch<S, Req>>>),
 }
 
 impl<S, Req, C, P> Projected<'_, S, Req, C, P>
@@ -117,10 +117,9 @@ where
             && budget.try_spend(host, &state.counts)
         {
             tracing::debug!(layer = &*state.settings.load().name, "hedging");
-            *self.second = SecondAttempt::Running(
-                self.attempt.next(),
-                Box::pin(Dispatch::later(service, request)),
-            );
+            let (attempt, second) =
+                (self.attempt.next(), Box::pin(Dispatch::later(service, request)));
+            *self.second = SecondAttempt::Running(attempt, AttemptSpan::hedge(&attempt), second);
         }
     }
 
@@ -167,8 +166,14 @@ where
         {
             this.start_second();
         }
-        let SecondAttempt::Running(attempt, second) = this.second else { return Poll::Pending };
-        match attempt.scope(|| second.as_mut().poll(cx)) {
+        let SecondAttempt::Running(attempt, span, second) = this.second else {
+            return Poll::Pending;
+        };
+        let polled = span.in_scope(|| attempt.scope(|| second.as_mut().poll(cx)));
+        if let Poll::Ready(result) = &polled {
+            span.end(this.call, result);
+        }
+        match polled {
             Poll::Ready(result) if this.succeeded(&result) => this.finish(result),
             Poll::Ready(_) if this.first.is_none() => {
                 let failure = take(this.first_failure);

@@ -125,7 +125,7 @@ impl Buckets {
 
     pub(super) fn count_refusal(&self, retry_after: Duration, is_shadow: bool) {
         self.refused.increment();
-        tracing::debug!(layer = &*self.settings.name, ?retry_after, is_shadow, "rate limited");
+        tracing::debug!(limit = &*self.settings.name, ?retry_after, is_shadow, "rate limited");
         if is_shadow {
             self.shadowed.increment();
         }

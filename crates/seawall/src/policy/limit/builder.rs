@@ -132,7 +132,7 @@ impl<K: Extractor> RateLimitBuilder<K> {
         K: Extract<T>,
         Key: Hash + Eq + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<Plan>, E>> + Send + 'static,
-        E: Display + Send + Sync + 'static,
+        E: Display + Send + 'static,
     {
         let plan = plans::cached(cache.clone(), load);
         self.plan("plan_from", move |request| key(request).map_or(PlanChoice::Known(None), &plan))
@@ -234,7 +234,8 @@ impl<K: Extractor> RateLimitBuilder<K> {
             buckets.watch_store();
             limits.push(Limit { buckets, extractor });
         }
-        AdmissionLayer::new(&name, Limits(limits)).map(RateLimit)
+        AdmissionLayer::with_causes(&name, Limits(limits), &["rate_limited", "denied"])
+            .map(RateLimit)
     }
 
     /// Makes its one limit a member of the group with this name.

@@ -6,7 +6,7 @@ use seawall_core::BoxFuture;
 use tokio::time::timeout;
 
 use super::Plan;
-use crate::policy::cache::Cache;
+use crate::policy::cache::{Cache, Cacheable};
 
 /// A call waits no longer for a lookup, which goes on without it.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -19,6 +19,12 @@ pub(super) enum PlanChoice {
     Latest,
     /// It must be looked up.
     Pending(Arc<dyn Fn() -> BoxFuture<Self> + Send + Sync>),
+}
+
+impl Cacheable for Plan {
+    fn heap_size(&self) -> usize {
+        0
+    }
 }
 
 impl fmt::Debug for PlanChoice {
@@ -47,7 +53,7 @@ pub(super) fn cached<Key, Fut, E>(
 where
     Key: Hash + Eq + Clone + Send + Sync + 'static,
     Fut: Future<Output = Result<Option<Plan>, E>> + Send + 'static,
-    E: fmt::Display + Send + Sync + 'static,
+    E: fmt::Display + Send + 'static,
 {
     let load = Arc::new(load);
     move |key| {

@@ -230,7 +230,7 @@ impl Transaction {
             debit.refusal().inspect(|wait| debit.buckets.count_refusal(*wait, false));
         }
         let why = Rejection::RateLimited { retry_after: self.wait.unwrap_or_default() };
-        Refusal { why, usage: usage(&self.debits) }
+        Refusal::from(why).with_usage(usage(&self.debits))
     }
 }
 

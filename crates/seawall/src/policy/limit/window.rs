@@ -106,6 +106,10 @@ fn new_end(quota: &Quota, now: u64) -> u64 {
 }
 
 /// The time since the Unix epoch. It follows tokio's clock while a test has paused that.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it measures how far tokio's clock is from the real one"
+)]
 fn utc() -> Duration {
     let (ours, real) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use tower::Service;
 
 use super::{Retry, RetryState, Safety};
-use crate::util::time::after;
+use crate::util::{span::AttemptSpan, time::after};
 
 /// A service behind a [`Retry`]. It is always ready.
 #[derive(Clone, Debug)]
@@ -76,8 +76,12 @@ where
         };
         let mut attempt =
             if retrying.is_some() { Attempt::begin().repeatable() } else { Attempt::begin() };
-        let dispatch = Some(attempt.scope(|| Dispatch::now(&mut self.inner, request)));
-        RetryFuture { dispatch, attempt, pause: None, retrying }
+        // A call that can be made only once has no attempts to tell apart.
+        let span =
+            retrying.as_ref().map_or_else(AttemptSpan::default, |_| AttemptSpan::attempt(&attempt));
+        let dispatch =
+            Some(span.in_scope(|| attempt.scope(|| Dispatch::now(&mut self.inner, request))));
+        RetryFuture { dispatch, attempt, span, pause: None, retrying }
     }
 }
 
@@ -87,6 +91,7 @@ pub struct RetryFuture<S: Service<Req>, Req, C, P: Resend<Req>> {
     #[pin]
     dispatch: Option<Dispatch<S, Req>>,
     attempt: Attempt,
+    span: AttemptSpan,
     pause: Option<Pin<Box<Sleep>>>,
     retrying: Option<Retrying<S, C, P::Replay>>,
 }
@@ -164,11 +169,13 @@ where
         loop {
             if let Some(pause) = this.pause {
                 ready!(pause.as_mut().poll(cx));
-                *this.pause = None;
+                (*this.pause, *this.span) = (None, AttemptSpan::attempt(this.attempt));
             }
             let dispatch = take(&mut this.dispatch.as_mut().as_pin_mut());
-            let mut result = ready!(this.attempt.scope(|| dispatch.poll(cx)));
+            let mut result =
+                ready!(this.span.in_scope(|| this.attempt.scope(|| dispatch.poll(cx))));
             let Some(retrying) = this.retrying else { return Poll::Ready(result) };
+            this.span.end(&retrying.call, &result);
             if retrying.left_unanswered {
                 retrying.call.mark_repeated(&mut result);
             }

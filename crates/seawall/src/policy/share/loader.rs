@@ -7,6 +7,7 @@ use seawall_core::{
     context::SetBy,
     dispatch::take,
     protocol::{Call, Pushback},
+    telemetry::Rejections,
 };
 use tokio::time::Instant;
 use tower::{Service, ServiceExt};
@@ -53,6 +54,12 @@ pub trait Loader<V>: Send + 'static {
 
     /// Answers with a rejection.
     fn refuse(&self, why: Rejection) -> Self::Output;
+
+    /// Answers with a rejection of the layer's own, and counts it.
+    fn refuse_as(&self, layer: &Rejections, why: Rejection) -> Self::Output {
+        layer.count(&why);
+        self.refuse(why)
+    }
 
     /// Answers with the failure of the load that this caller waited for.
     fn fail(&self, failure: LoadFailure) -> Self::Output {
@@ -168,6 +175,10 @@ where
 
     fn refuse(&self, why: Rejection) -> Self::Output {
         self.call.reject(why)
+    }
+
+    fn refuse_as(&self, layer: &Rejections, why: Rejection) -> Self::Output {
+        layer.reject(&self.call, why)
     }
 
     #[inline]

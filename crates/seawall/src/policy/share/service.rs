@@ -125,7 +125,8 @@ where
                         hit.or_else(|why| self.protocol.begin(&request).reject(why)),
                     )),
                     None => {
-                        let (rules, call) = (self.rules.clone(), self.protocol.begin(&request));
+                        let (rules, call) =
+                            (self.rules.clone(), self.protocol.begin_on_route(&request));
                         let loader = ServiceLoader::new(self.inner.clone(), request, rules, call);
                         SharingState::Working(self.policy.fetch(slot, loader))
                     }

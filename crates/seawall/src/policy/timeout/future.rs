@@ -65,10 +65,9 @@ where
         if let Poll::Ready(result) = &mut polled {
             let failed = matches!(this.call.judge(result), Outcome::Failure | Outcome::Abandoned);
             if failed
-                && let Some(why) =
-                    missed_inside(timer, role, this.limits, this.call.rejection(result))
+                && let Some(reworded) = missed_inside(timer, role, this.limits, this.call, result)
             {
-                *result = this.call.reject(why);
+                *result = reworded;
             } else {
                 let callers = role.callers_deadline(this.call.caller_deadline());
                 let is_sized = role != Role::Call && this.call.promises_length(result);
@@ -91,7 +90,7 @@ where
             if allowed.is_some_and(|allowed| AttemptEnd::current().queued > allowed / 2) {
                 AttemptEnd::blame(Blame::Queue);
             }
-            polled = Poll::Ready(this.call.reject(timer.expire(why)));
+            polled = Poll::Ready(timer.reject(this.call, why));
         }
         polled
     }
@@ -100,17 +99,22 @@ where
 /// Code further in obeys the same deadline and is polled first, so it may be the first to give
 /// up, in its own words. The caller should still hear that time ran out.
 #[cold]
-fn missed_inside(
+fn missed_inside<Res, Err>(
     timer: &Timer,
     role: Role,
     limits: &TimeLimits,
-    inners: Option<&Rejection>,
-) -> Option<Rejection> {
+    call: &impl Call<Res, Err>,
+    result: &Result<Res, Err>,
+) -> Option<Result<Res, Err>> {
     let missed = limits.deadline().filter(|deadline| deadline.remaining().is_zero())?;
-    let why = limits.rejection(missed);
+    let (why, inners) = (limits.rejection(missed), call.rejection(result));
     if inners == Some(&why) {
         return None;
     }
     let is_counted = role == Role::Call && inners.is_some();
-    Some(if is_counted { why } else { timer.expire(why) })
+    Some(if is_counted {
+        call.reject_as(timer.rejected.layer(), why)
+    } else {
+        timer.reject(call, why)
+    })
 }

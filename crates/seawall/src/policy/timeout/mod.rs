@@ -135,6 +135,10 @@ impl<K: Extractor> Timeout<K> {
         }
     }
 
+    pub(crate) fn add_route(&self, route: &str) {
+        self.timer.rejected.add_route(route);
+    }
+
     /// The half that fixes the deadline of a whole call in a stack.
     pub(crate) fn for_calls(&self) -> Timeout {
         Timeout {

@@ -121,7 +121,12 @@ where
         let Timeout { timer, role, response_by, sends_hints } = &self.layer;
         let (mut request, response) =
             self.protocol.inspect(request, |head| response_by.call(head).flatten());
-        let (call, times) = (self.protocol.begin(&request), timer.times(*role));
+        let times = timer.times(*role);
+        // A deadline that comes from elsewhere is not worth every call's knowing its route.
+        let call = match response.or(times.response).or(times.overall) {
+            Some(_) => self.protocol.begin_on_route(&request),
+            None => self.protocol.begin(&request),
+        };
         let mut start = None;
         if let Some(unready) = self.unready.take() {
             if unready.missed.is_some() {

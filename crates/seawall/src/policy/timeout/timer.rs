@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use seawall_core::{
-    Deadline, Rejection, context::SetBy, protocol::Cardinality, telemetry::Rejections,
+    Deadline, Rejection, context::SetBy, protocol::Call, protocol::Cardinality,
+    telemetry::Rejections,
 };
 use tokio::time::Instant;
 
@@ -15,7 +16,7 @@ use crate::util::counter::Counter;
 pub(super) struct Timer {
     pub(super) settings: ArcSwap<Settings>,
     pub(super) expired: Counter,
-    rejected: Rejections,
+    pub(super) rejected: Rejections,
 }
 
 /// A stack splits its timeout in two, so that the layers between share one deadline.
@@ -43,7 +44,8 @@ pub(super) struct Times {
 
 impl Timer {
     pub(super) fn new(settings: Settings) -> Self {
-        let rejected = Rejections::new(&settings.name);
+        let rejected =
+            Rejections::new(&settings.name, &["timed_out", "deadline_exceeded", "upload_stalled"]);
         Self { settings: ArcSwap::from_pointee(settings), expired: Counter::default(), rejected }
     }
 
@@ -78,8 +80,17 @@ impl Timer {
     pub(super) fn expire(&self, why: Rejection) -> Rejection {
         self.expired.increment();
         self.rejected.count(&why);
-        tracing::debug!(layer = &*self.settings.load().name, %why, "call given up");
         why
+    }
+
+    /// The same, for a call that has no response yet.
+    pub(super) fn reject<Res, Err>(
+        &self,
+        call: &impl Call<Res, Err>,
+        why: Rejection,
+    ) -> Result<Res, Err> {
+        self.expired.increment();
+        self.rejected.reject(call, why)
     }
 }
 

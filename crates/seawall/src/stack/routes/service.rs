@@ -56,7 +56,7 @@ where
         let route = match table.find(request.method(), request.uri().path()) {
             Ok(route) => route,
             Err(why) => {
-                let call = self.protocol.begin(&request);
+                let call = self.protocol.begin_on_route(&request);
                 return RouteFuture::new(AdmissionFuture::refused(call, why.into()), None);
             }
         };

@@ -22,11 +22,13 @@ pub(crate) struct RouteSpec {
 impl RouteSpec {
     /// The name of a route's own policies, which must be printable ASCII.
     pub(crate) fn scope_of(pattern: &str) -> String {
-        format!(
-            "routes.{}",
-            pattern.split_whitespace().collect::<Vec<_>>().join(" ").escape_default()
-        )
+        format!("routes.{}", spaced(pattern).escape_default())
     }
+}
+
+/// With one space between its method and its path.
+fn spaced(pattern: &str) -> String {
+    pattern.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) struct RouteTable {
@@ -65,14 +67,21 @@ impl RouteTable {
         routes: Vec<RouteSpec>,
         protocol: Option<&HttpSettings>,
     ) -> Result<Self, ConfigError> {
-        let resolve = |names: &[String], priority| {
+        let resolve = |names: &[String], priority, route: Option<&str>| {
             let (mut stack, mut max_replay) = (scopes[""].stack.clone(), scopes[""].max_replay);
             for scope in names.iter().map(|name| &scopes[name]) {
                 scope.apply_to(&mut stack)?;
                 max_replay = scope.max_replay.or(max_replay);
             }
-            let protocol = protocol.map(|protocol| {
-                Arc::new(HttpSettings { max_replay, priority, ..protocol.clone() })
+            let route = route.map(|route| Arc::from(spaced(route)));
+            route.iter().for_each(|route: &Arc<str>| stack.guards.add_route(route));
+            let protocol = (protocol.is_some() || route.is_some()).then(|| {
+                Arc::new(HttpSettings {
+                    max_replay,
+                    priority,
+                    route,
+                    ..protocol.cloned().unwrap_or_default()
+                })
             });
             Ok::<_, ConfigError>(RouteStack { stack, protocol, path: None })
         };
@@ -82,12 +91,14 @@ impl RouteTable {
             let path = pattern.split_whitespace().last().map(|path| MatchedRoute(path.into()));
             let route = RouteStack {
                 path,
-                ..scopes.as_deref().map_or_else(exempt, |names| resolve(names, *priority))?
+                ..scopes
+                    .as_deref()
+                    .map_or_else(exempt, |names| resolve(names, *priority, Some(pattern)))?
             };
             Ok((RouteSpec::scope_of(pattern), route))
         });
         let (routes, defaults) =
-            (routes.collect::<Result<Vec<_>, ConfigError>>()?, resolve(&[], None)?);
+            (routes.collect::<Result<Vec<_>, ConfigError>>()?, resolve(&[], None, None)?);
         let caches_differ =
             routes.iter().any(|(_, route)| !route.stack.has_cache_of(&defaults.stack));
         Ok(Self { routes, defaults, matcher, scopes, caches_differ })

@@ -16,9 +16,11 @@ use std::{
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered, task::AtomicWaker};
 use seawall_core::Deadline;
 use tokio::task::unconstrained;
+use tracing::Instrument;
 
 use super::{Batch, queue::Queue};
 use crate::policy::cache::{background::Background, engine::Engine};
+use crate::util::span;
 
 /// Keys that wait for another instance look at the store again and again. They hold up the call to
 /// the origin for no more than this many rounds, since that instance may be waiting for it.
@@ -70,10 +72,10 @@ where
 
     fn finish_in_background(mut self) {
         if !self.background.is_empty() {
-            self.engine.clone().detach(
-                self.kind,
-                poll_fn(move |cx| self.poll_until(cx, |driver, _| driver.background.is_empty())),
-            );
+            let (engine, kind) = (self.engine.clone(), self.kind);
+            let loads =
+                poll_fn(move |cx| self.poll_until(cx, |driver, _| driver.background.is_empty()));
+            engine.detach(kind, loads.instrument(span::refresh(&engine.name)));
         }
     }
 }
@@ -179,7 +181,8 @@ where
         let ((keys, deadlines), senders): ((Vec<_>, Vec<_>), Vec<_>) = self.wanted.0.take().unzip();
         // The call has as long as the key that has longest.
         let deadline = deadlines.into_iter().reduce(|one, other| Some(one?.max(other?)))?;
-        let results = Deadline::scope(deadline, (self.load)(keys));
+        let results =
+            Deadline::scope(deadline, (self.load)(keys)).instrument(span::load(&self.engine.name));
         Some(Box::pin(async {
             for (sender, result) in senders.into_iter().zip(results.await) {
                 _ = sender.send(result);

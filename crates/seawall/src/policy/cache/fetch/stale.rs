@@ -68,9 +68,7 @@ where
             return stale;
         }
         self.engine.counters.misses.increment();
-        self.engine.counters.rejected.count(&why);
-        tracing::debug!(layer = &*self.engine.name, %why, "waiter refused");
-        self.loader.refuse(why)
+        self.loader.refuse_as(&self.engine.counters.rejected, why)
     }
 
     /// Answers with the last good value, if stale-if-error allows.

@@ -1,10 +1,17 @@
 //! What layers tell the `metrics` facade. Without the `metrics` feature, all of it compiles away.
 //!
-//! A series is labelled by its layer's name and by words fixed in the code, never by a key.
+//! A series is labelled by its layer's name, by words fixed in the code and by the routes that the
+//! user has declared, never by a key.
 
-use std::{sync::Arc, time::Duration};
+mod rejections;
+#[cfg(feature = "metrics")]
+mod series;
 
-use crate::Rejection;
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+
+pub use self::rejections::Rejections;
 
 /// The name and meaning of a family of series.
 #[derive(Clone, Copy, Debug)]
@@ -29,23 +36,27 @@ pub(crate) const QUEUE_WAIT: Metric =
     Metric::new("seawall_queue_wait_seconds", "How long calls waited for a decision.");
 
 /// A series' labels other than `layer`.
-pub type Labels<'a> = &'a [(&'static str, &'static str)];
+pub type Labels<'a> = &'a [(&'static str, &'a str)];
+
+/// Runs `work` with no series registered, for layers that are built only to check their settings.
+pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "metrics")]
+    let _none = metrics::set_default_local_recorder(&metrics::NoopRecorder);
+    work()
+}
 
 /// Defines a handle on one series, which is registered once so that updating it needs no lookup.
 macro_rules! series {
-    ($(#[$doc:meta])* $handle:ident, $register:ident, $describe:ident) => {
+    ($(#[$doc:meta])* $handle:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
-        pub struct $handle(#[cfg(feature = "metrics")] metrics::$handle);
+        pub struct $handle(#[cfg(feature = "metrics")] Arc<series::Series<metrics::$handle>>);
 
         impl $handle {
-            /// Registers the series with the recorder that is installed now, if there is one.
+            /// Registers the series, or if there is no recorder yet, does when it is first updated under one.
             #[cfg(feature = "metrics")]
             pub fn new(metric: Metric, layer: &Arc<str>, labels: Labels<'_>) -> Self {
-                let layer = metrics::Label::new("layer", layer.clone());
-                let labels: Vec<_> = [layer].into_iter().chain(labels.iter().map(Into::into)).collect();
-                metrics::$describe!(metric.name, metric.help);
-                Self(metrics::$register!(metric.name, labels))
+                Self(Arc::new(series::Series::new(metric, layer, labels)))
             }
 
             /// Does nothing.
@@ -59,15 +70,15 @@ macro_rules! series {
 
 series!(
     /// A count that only rises.
-    Counter, counter, describe_counter
+    Counter
 );
 series!(
     /// A count that rises and falls. Layers of one name add up, so it is never set.
-    Gauge, gauge, describe_gauge
+    Gauge
 );
 series!(
     /// A distribution of times.
-    Histogram, histogram, describe_histogram
+    Histogram
 );
 
 impl Counter {
@@ -75,7 +86,7 @@ impl Counter {
     #[inline]
     pub fn increment(&self) {
         #[cfg(feature = "metrics")]
-        self.0.increment(1);
+        self.0.update(1, |series| series.increment(1));
     }
 }
 
@@ -84,14 +95,14 @@ impl Gauge {
     #[inline]
     pub fn increment(&self) {
         #[cfg(feature = "metrics")]
-        self.0.increment(1);
+        self.0.update(1, |series| series.increment(1));
     }
 
     /// Takes one away.
     #[inline]
     pub fn decrement(&self) {
         #[cfg(feature = "metrics")]
-        self.0.decrement(1);
+        self.0.update(-1, |gauge| gauge.decrement(1));
     }
 
     /// Adds one until the result is dropped.
@@ -105,7 +116,7 @@ impl Histogram {
     /// Adds a sample.
     pub fn record(&self, _time: Duration) {
         #[cfg(feature = "metrics")]
-        self.0.record(_time);
+        self.0.update(0, |histogram| histogram.record(_time));
     }
 }
 
@@ -119,46 +130,41 @@ impl Drop for Presence {
     }
 }
 
-/// The series of one family that differ in `cause`, each registered when it is first counted.
+/// The series of one family that differ in `cause` and `route`.
 #[derive(Debug)]
 pub struct ByCause {
     metric: Metric,
     layer: Arc<str>,
-    seen: arc_swap::ArcSwap<Vec<(&'static str, Counter)>>,
+    /// By route, which is empty for none.
+    known: RwLock<HashMap<String, Vec<(&'static str, Counter)>>>,
 }
 
 impl ByCause {
     /// Registers nothing yet.
     pub fn new(metric: Metric, layer: &Arc<str>) -> Self {
-        Self { metric, layer: layer.clone(), seen: Default::default() }
+        Self { metric, layer: layer.clone(), known: RwLock::default() }
     }
 
     /// Adds one.
     pub fn increment(&self, cause: &'static str) {
+        self.with(cause, "", Counter::increment);
+    }
+
+    /// Registers the series if need be.
+    fn with(&self, cause: &'static str, route: &str, update: impl FnOnce(&Counter)) {
         if cfg!(not(feature = "metrics")) {
             return;
         }
-        if let Some((_, counter)) = self.seen.load().iter().find(|(seen, _)| *seen == cause) {
-            return counter.increment();
+        let is_it = |(known, _): &&(&str, Counter)| *known == cause;
+        if let Some((_, counter)) =
+            self.known.read().get(route).and_then(|all| all.iter().find(is_it))
+        {
+            return update(counter);
         }
-        let counter = Counter::new(self.metric, &self.layer, &[("cause", cause)]);
-        counter.increment();
-        self.seen.rcu(|seen| [&seen[..], &[(cause, counter.clone())]].concat());
-    }
-}
-
-/// One layer's rejections.
-#[derive(Debug)]
-pub struct Rejections(ByCause);
-
-impl Rejections {
-    /// Registers nothing yet.
-    pub fn new(layer: &Arc<str>) -> Self {
-        Self(ByCause::new(REJECTED, layer))
-    }
-
-    /// Adds one.
-    pub fn count(&self, why: &Rejection) {
-        self.0.increment(why.as_str());
+        let labels = [("cause", cause), ("route", route)];
+        let counter =
+            Counter::new(self.metric, &self.layer, &labels[..if route.is_empty() { 1 } else { 2 }]);
+        update(&counter);
+        self.known.write().entry(route.into()).or_default().push((cause, counter));
     }
 }
