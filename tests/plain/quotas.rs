@@ -283,3 +283,46 @@ fn settings_that_cannot_hold_are_refused_by_name() {
         ["name", "plan_by", "metered", "burst", "fixed_window"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_daily_plan_is_a_window_even_where_the_limiters_own_rate_has_a_burst() {
+    let limit = RateLimit::per_second(10).burst(20).plan_by(|_: &Job| Some(Plan::per_day(48)));
+    let limit = limit.build().unwrap();
+    assert_eq!(admitted(&limit, Job::OK, 50).await, 48);
+    assert_eq!(retry_after(&limit, Job::OK).await, Some(DAY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_becomes_a_smaller_window_is_spent_for_that_window_only() {
+    let plan = |job: &Job| (job.key == 1).then_some(Plan::per_minute(1000));
+    let limit = RateLimit::per_day(100).plan_by(plan).build().unwrap();
+    limit.handle_for(&Job::OK.key(1)).acquire(900).await.unwrap();
+    assert_eq!(retry_after(&limit, Job::OK).await, Some(DAY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handle_changes_only_the_limits_that_it_is_about() {
+    let limit =
+        by_key(RateLimit::per_day(5)).and(RateLimit::per_day(5).name("all")).build().unwrap();
+    assert_eq!(admitted(&limit, Job::OK, 9).await, 5);
+    limit.handle().key(0).reset().await.unwrap();
+    assert_eq!(limit.handle().limit("all").unwrap().remaining(), 0);
+
+    let limit =
+        RateLimit::per_day(9).name("calls").and(RateLimit::per_day(999).name("words").metered());
+    let handle = limit.build().unwrap().handle();
+    handle.acquire(0).await.unwrap().settle(500).await.unwrap();
+    handle.refund(400).await.unwrap();
+    assert_eq!(["calls", "words"].map(|name| handle.limit(name).unwrap().remaining()), [8, 899]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_that_allows_nothing_is_remembered_as_the_latest() {
+    let plan = |job: &Job| Some(Plan::per_day(job.key));
+    let limit = RateLimit::per_day(5).plan_by(plan).build().unwrap();
+    assert_eq!(
+        [admitted(&limit, Job::OK.key(9), 1).await, admitted(&limit, Job::OK, 1).await],
+        [1, 0]
+    );
+    limit.handle().try_acquire(1).unwrap_err();
+}

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use seawall::{limit::RateLimitBuilder, prelude::*};
 use seawall_testkit::{Job, Origin, call, eventually, ms, redis::RedisServer, secs};
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -95,4 +95,22 @@ async fn a_small_limit_is_never_leased() {
         call(&busy.layer(origin.clone()), Job::OK).await.unwrap();
     }
     assert_eq!(shared(&server, RateLimit::per_day(100)).await.handle().available().await, Ok(10));
+}
+
+#[tokio::test]
+async fn a_lease_arrives_even_if_the_call_that_asked_for_it_has_left() {
+    let (server, origin) = (RedisServer::start().await, Origin::new());
+    let limit = shared(&server, RateLimit::per_day(1_000_000)).await;
+    let (mut ticks, mut left) = (interval(ms(1)), 0);
+    for _ in 0..400 {
+        ticks.tick().await;
+        left += u32::from(call(&limit.layer(origin.clone()), Job::OK).now_or_never().is_none());
+    }
+    let onlooker = shared(&server, RateLimit::per_day(1_000_000)).await.handle();
+    // A call that left may have been charged its own token, and no more.
+    let most = origin.calls.count() as u32 + left;
+    eventually("the rest is returned", async || {
+        1_000_000 - onlooker.available().await.unwrap() <= most
+    })
+    .await;
 }

@@ -3,7 +3,7 @@ use std::{io, time::Duration};
 use seawall::{
     Error,
     key::PerRequest,
-    limit::{Cost, Ending, Plan},
+    limit::{Cost, Ending, Plan, RateLimitBuilder},
     prelude::*,
 };
 use seawall_testkit::{
@@ -246,4 +246,70 @@ async fn without_redis_a_change_holds_on_this_instance_and_says_so() {
     assert_eq!(handle.remaining(), 7);
     handle.acquire(7).await.unwrap().refund().await.unwrap();
     assert_eq!(handle.remaining(), 7);
+}
+
+#[tokio::test]
+async fn a_refund_that_is_the_first_to_find_a_key_lost_writes_the_rest_back() {
+    for limit in [
+        RateLimit::per_day(100),
+        RateLimit::per_day(100).burst(100),
+        RateLimit::per_day(100).sliding_window(),
+    ] {
+        let server = RedisServer::start().await;
+        let handle = shared(&server, limit).await.handle();
+        handle.acquire(80).await.unwrap();
+        let held = handle.acquire(10).await.unwrap();
+        server.text("FLUSHALL").await;
+        held.settle(4).await.unwrap();
+        assert_eq!(handle.available().await, Ok(16));
+    }
+}
+
+#[tokio::test]
+async fn a_limit_with_a_name_of_its_own_is_one_in_a_cluster_whatever_it_is_charged_with() {
+    let (cluster, daily) = (Cluster::start().await, || RateLimit::per_day(10).name("daily"));
+    let (redis, other) = (cluster.connect().await, |name| RateLimit::per_minute(100).name(name));
+    for (limit, expected) in
+        [(daily(), 10), (other("a").and(daily()), 0), (daily().and(other("b")), 0)]
+    {
+        assert_eq!(admitted(&limit.shared(redis.clone()).build().unwrap(), 20).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_read_that_does_not_know_a_keys_plan_leaves_its_window_alone() {
+    let server = RedisServer::start().await;
+    let instance = async || {
+        let limit = RateLimit::per_second(1000).plan_by(|_: &Job| Some(Plan::per_day(10)));
+        limit.name("api").shared(server.connect().await).build().unwrap()
+    };
+    instance().await.handle_for(&Job::OK).acquire(10).await.unwrap();
+    instance().await.handle().available().await.unwrap();
+    sleep(ms(50)).await;
+    assert_eq!(instance().await.handle_for(&Job::OK).available().await, Ok(0));
+}
+
+#[tokio::test]
+async fn a_smaller_rate_or_plan_waits_for_one_window_at_most() {
+    let planned = |limit: RateLimitBuilder| limit.plan_by(|_: &Job| None);
+    let plain = |limit: RateLimitBuilder| limit.cost_by(|_: &Job| 1);
+    let server = RedisServer::start().await;
+    for (key, (before, after)) in [
+        (plain(RateLimit::per_day(2400)), plain(RateLimit::per_hour(100))),
+        (plain(RateLimit::per_day(2400)), plain(RateLimit::per_hour(101))),
+        (planned(RateLimit::per_minute(2400)), planned(RateLimit::per_hour(100))),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let handle = async |limit: RateLimitBuilder<_>| {
+            limit.name("api").shared(server.connect().await).build().unwrap().handle().key(key)
+        };
+        handle(before).await.acquire(2000).await.unwrap();
+        let after = handle(after).await;
+        for _ in 0..2 {
+            let wait = after.acquire(1).await.unwrap_err().retry_after().unwrap();
+            assert!((secs(3500)..=secs(3600)).contains(&wait), "{key}: {wait:?}");
+        }
+    }
 }

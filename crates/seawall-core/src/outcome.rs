@@ -23,7 +23,7 @@ pub enum Ending {
     Served,
     /// It was told no: a 4xx, or a gRPC status such as UNAUTHENTICATED.
     Declined,
-    /// The service failed it: an `Err`, a 5xx, a broken body, a fallback's answer, or a layer
+    /// The service failed it: an `Err`, a 5xx, a broken body, an HTTP fallback's answer, or a layer
     /// further in that was overloaded or timed out.
     Failed,
     /// Its caller left, or ran out of time.

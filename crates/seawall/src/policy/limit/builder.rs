@@ -61,7 +61,7 @@ impl<K: Extractor> RateLimitBuilder<K> {
     }
 
     /// How many tokens the bucket holds, and so how many calls can pass at once after a lull. It
-    /// makes a token bucket of any rate.
+    /// makes a token bucket of the limiter's own rate, however long the period.
     pub fn burst(self, tokens: u32) -> Self {
         self.set(|settings| settings.burst = Some(tokens))
     }

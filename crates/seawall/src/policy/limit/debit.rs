@@ -3,15 +3,16 @@
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use seawall_core::{Deadline, QuotaUsage};
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     Buckets, WithoutStore,
     buckets::{RateLimits, longest_wait},
     fleet::{Adjustment, allowance},
+    lease::LeaseRequest,
     meters::Demand,
     quota::Shape,
-    shared_key::{LEASE_TIME, SharedKey},
+    shared_key::SharedKey,
 };
 use crate::{
     store::{Balance, BucketUpdate, Operation},
@@ -60,9 +61,7 @@ pub(super) enum Source {
 pub(super) struct Sent {
     at: Instant,
     max_wait: Duration,
-    lease: u32,
-    /// Calls that could use the lease wait until this is dropped.
-    _request: Option<watch::Sender<()>>,
+    pub(super) lease: Option<LeaseRequest>,
 }
 
 impl Sent {
@@ -96,8 +95,8 @@ impl Debit {
     }
 
     /// The key's state, if the store has yet to decide.
-    pub(super) fn due_at_store(&self) -> Option<&SharedKey> {
-        self.shared.as_deref().filter(|_| self.state == State::Due)
+    pub(super) fn due_at_store(&self) -> Option<&Arc<SharedKey>> {
+        self.shared.as_ref().filter(|_| self.state == State::Due)
     }
 
     /// The queue in which a refused call may wait on this instance.
@@ -112,6 +111,7 @@ impl Debit {
         let queue = self.local_queue().filter(|_| is_new);
         let ahead = queue.map_or(0, |_| self.buckets.cost_ahead(key, now));
         if !quota.can_afford(cost) {
+            meters.note_plan(&self.demand, now);
             self.refuse(quota.period);
         } else if ahead > 0 {
             self.refuse(meters.wait(&self.demand, ahead, now));
@@ -144,50 +144,32 @@ impl Debit {
     }
 
     /// What to ask the store.
-    pub(super) fn update(&self, shared: &SharedKey) -> (BucketUpdate, Sent) {
-        let (mut state, at) = (shared.state.lock(), Instant::now());
-        let may_lease = !self.limits.is_volatile && state.lease_request.end().is_none();
-        let lease = if may_lease && self.buckets.settings.has_quotas() {
-            state.wanted(&self.demand.quota)
-        } else {
-            0
-        };
-        let _request = (lease > 0).then(|| state.lease_request.start());
-        drop(state);
+    pub(super) fn update(&self, shared: &Arc<SharedKey>) -> (BucketUpdate, Sent) {
+        let (at, may_lease) =
+            (Instant::now(), !self.limits.is_volatile && self.buckets.settings.has_quotas());
+        let lease =
+            may_lease.then(|| LeaseRequest::new(&self.buckets, shared, self.demand, at)).flatten();
+        let operation = lease.as_ref().map_or(Operation::TAKE, LeaseRequest::operation);
+        let max_wait = self.max_wait(at);
         self.buckets.conversion.note_runtime();
-        let (operation, max_wait) =
-            (Operation::Take { lease, lease_time: LEASE_TIME }, self.max_wait(at));
-        let update = self.buckets.update_for(&self.demand, &self.limits, operation, max_wait);
-        (update, Sent { at, max_wait, lease, _request })
+        (
+            self.buckets.update_for(&self.demand, &self.limits, operation, max_wait),
+            Sent { at, max_wait, lease },
+        )
     }
 
     /// Takes in the store's answer. `is_admitted` is for all the limits that it was asked about.
     pub(super) fn told(&mut self, sent: &Sent, balance: Balance, is_admitted: bool) {
-        let Some(shared) = self.shared.clone() else { return };
-        let (buckets, quota) = (&self.buckets, self.demand.quota);
-        if is_admitted && quota.shape == Shape::SlidingWindow {
+        let (Some(shared), buckets) = (&self.shared, &self.buckets) else { return };
+        if is_admitted && self.demand.quota.shape == Shape::SlidingWindow {
             buckets.meters.adjust(&self.demand, Operation::Spend, sent.at);
-            buckets.mirror(&shared, self.demand, &self.limits, Balance::default(), sent.at);
+            buckets.mirror(shared, self.demand, &self.limits, Balance::default(), sent.at);
         } else {
-            buckets.mirror(&shared, self.demand, &self.limits, balance, sent.at);
+            buckets.mirror(shared, self.demand, &self.limits, balance, sent.at);
         }
-
-        let (mut state, is_refused) = (shared.state.lock(), sent.is_refused_by(&balance));
-        let lease_end = state.start_lease(quota, balance, sent.at);
-        let is_short = balance.leased < sent.lease && (is_admitted || is_refused);
-        if is_short && quota.shape == Shape::TokenBucket {
-            state.pause(sent.at);
-        }
-        if is_refused {
-            state.trust_mirror(sent.at);
-        }
-        drop(state);
-        if let Some(end) = lease_end.filter(|_| quota.shape.is_fixed_window()) {
-            buckets.return_lease_later(shared, self.demand, end);
-        }
-
         self.balance = Some(balance).filter(|_| is_admitted);
-        if is_refused {
+        if sent.is_refused_by(&balance) {
+            shared.state.lock().trust_mirror(sent.at);
             self.refuse(balance.wait);
         } else if is_admitted {
             self.state = State::Taken(Source::Store, after(Instant::now(), balance.wait));
@@ -257,6 +239,9 @@ impl Debit {
     pub(super) fn usage(&self, now: Instant) -> Option<QuotaUsage> {
         let Demand { key, quota, .. } = self.demand;
         let standing = || {
+            if let Some(wait) = self.refusal() {
+                return (0, wait);
+            }
             let (left, until_more) = match self.balance {
                 Some(balance) => allowance(quota, balance),
                 None => self.buckets.meters.allowance(key, quota, now),
@@ -264,7 +249,6 @@ impl Debit {
             let leased = self.shared.as_ref().map_or(0, |it| it.state.lock().leased(&quota, now));
             (left.saturating_add(leased).min(quota.burst_for(NonZeroU32::MIN)), until_more)
         };
-        let standing = || self.refusal().map_or_else(standing, |wait| (0, wait));
         self.limits.reports_quota.then(|| self.buckets.usage(&quota, standing()))
     }
 

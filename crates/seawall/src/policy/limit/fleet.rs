@@ -5,10 +5,7 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep},
-};
+use tokio::{task::JoinHandle, time::Instant};
 
 use super::{
     Buckets,
@@ -16,7 +13,7 @@ use super::{
     meter::Meter,
     meters::Demand,
     quota::{Quota, Shape},
-    shared_key::{IDLE_TIME, SharedKey},
+    shared_key::SharedKey,
     window::Window,
 };
 use crate::{
@@ -52,7 +49,8 @@ impl Adjustment {
 pub(super) fn allowance(quota: Quota, balance: Balance) -> (u32, Duration) {
     let turn = nanos(balance.wait);
     if quota.shape.is_fixed_window() {
-        let window = Window::mirrored(&quota, balance, 0).spend(&quota, 0, 0).at(&quota, turn);
+        let window =
+            Window { expires: u64::MAX, ..Window::mirrored(&quota, balance, 0) }.at(&quota, turn);
         let left = u64::from(quota.count).saturating_sub(window.spent) as u32;
         return (left, Duration::from_nanos(window.end.saturating_sub(turn)));
     }
@@ -130,23 +128,6 @@ impl Buckets {
         Ok(left + shared.state.lock().leased(&quota, Instant::now()))
     }
 
-    /// Gives back what is left of a fixed window's lease once it has had time to be used.
-    pub(super) fn return_lease_later(
-        self: &Arc<Self>,
-        shared: Arc<SharedKey>,
-        demand: Demand,
-        end: Instant,
-    ) {
-        let (this, taken) = (self.clone(), Instant::now());
-        tokio::spawn(async move {
-            sleep(IDLE_TIME).await;
-            let unused = shared.state.lock().end_lease(end);
-            if let Some(cost) = unused {
-                this.adjust(Demand { cost, ..demand }, Operation::Refund { age: taken.elapsed() });
-            }
-        });
-    }
-
     pub(super) fn update_for(
         &self,
         demand: &Demand,
@@ -197,7 +178,7 @@ impl Buckets {
         let longest_wait = limits.queue.map_or(Duration::ZERO, |queue| queue.max_wait);
         BucketUpdate {
             limiter: self.settings.name.clone(),
-            group: self.settings.group.clone(),
+            group: self.settings.stored_with().clone(),
             key: key.map(KeyId::shared_name),
             charge: Charge { longest_wait, ..quota.for_store(*cost, max_wait, false) },
             fixed_window: quota.fixed_window(),

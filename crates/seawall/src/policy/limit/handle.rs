@@ -9,8 +9,14 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Reservation, debit::Debit, meters::Demand, operator, plans::PlanChoice, request::Bucket,
-    reservation::confirmed, transaction::Transaction,
+    Reservation,
+    debit::Debit,
+    meters::Demand,
+    operator,
+    plans::PlanChoice,
+    request::{Bucket, CostRule},
+    reservation::confirmed,
+    transaction::Transaction,
 };
 use crate::{
     key::{Access, KeyId},
@@ -109,7 +115,7 @@ impl RateLimitHandle {
         }
     }
 
-    /// Takes tokens if they are there. The cost can be an estimate, which is settled afterwards.
+    /// Takes tokens if they are there. The cost is at least 1, and can be an estimate that is settled afterwards.
     ///
     /// If some of several limits are [`metered`](super::RateLimitBuilder::metered), it is theirs,
     /// and the others are charged 1.
@@ -124,30 +130,42 @@ impl RateLimitHandle {
         cost: u32,
         max_wait: Duration,
     ) -> Result<Reservation, Rejection> {
-        let debits = debits(self.with_plans().await, cost, max_wait)?;
+        let debits = debits(self.with_plans().await, cost.max(1), max_wait)?;
         let taken = Transaction::new(debits).decide(Reservation).decided().await;
         Ok(taken.map_err(|refusal| refusal.why)?.unwrap_or(Reservation(Vec::new())))
     }
 
-    /// Gives back tokens that were taken lately. A bucket never holds more than its burst.
+    /// Gives back tokens that were taken lately. A bucket never holds more than its burst. If some of
+    /// several limits are metered, only those get any.
     ///
     /// It fails if a shared store cannot be reached. The change then holds only on this instance.
     pub async fn refund(&self, tokens: u32) -> Result<(), StoreError> {
         let Some(tokens) = NonZeroU32::new(tokens) else { return Ok(()) };
-        self.adjust(tokens, Operation::Refund { age: Duration::ZERO }).await
+        let rule = CostRule::among(self.0.iter().map(|bucket| &bucket.buckets));
+        let refund = Operation::Refund { age: Duration::ZERO };
+        self.adjust(tokens, refund, |bucket| rule.applies_to(&bucket.buckets)).await
     }
 
-    /// Forgets all that the bucket has spent. It fails as [`refund`](Self::refund) does.
+    /// Forgets all that the bucket has spent. For a key, a limit that all keys share is left alone.
+    /// It fails as [`refund`](Self::refund) does.
     pub async fn reset(&self) -> Result<(), StoreError> {
-        self.adjust(NonZeroU32::MIN, Operation::Reset).await
+        let is_for_key = self.0.iter().any(|bucket| bucket.key.is_some());
+        self.adjust(NonZeroU32::MIN, Operation::Reset, |bucket| bucket.key.is_some() == is_for_key)
+            .await
     }
 
-    async fn adjust(&self, cost: NonZeroU32, operation: Operation) -> Result<(), StoreError> {
+    async fn adjust(
+        &self,
+        cost: NonZeroU32,
+        operation: Operation,
+        is_concerned: impl Fn(&Bucket) -> bool,
+    ) -> Result<(), StoreError> {
         let adjust = |bucket: Bucket| {
             let quota = bucket.quota(&bucket.buckets.limits());
             bucket.buckets.adjust(Demand { key: bucket.key, quota, cost }, operation)
         };
-        confirmed(self.with_plans().await.into_iter().map(adjust).collect()).await
+        confirmed(self.with_plans().await.into_iter().filter(is_concerned).map(adjust).collect())
+            .await
     }
 
     async fn with_plans(&self) -> Vec<Bucket> {
@@ -163,11 +181,10 @@ fn debits(buckets: Vec<Bucket>, cost: u32, max_wait: Duration) -> Result<Vec<Deb
     if buckets.iter().any(|bucket| bucket.access == Access::Denied) {
         return Err(Rejection::Denied);
     }
-    let has_metered = buckets.iter().any(|bucket| bucket.buckets.latest.load().0.metered);
+    let rule = CostRule::among(buckets.iter().map(|bucket| &bucket.buckets));
     let debit = |bucket: Bucket| {
-        // Beside a metered limit, the others count calls.
-        let is_per_call = has_metered && !bucket.buckets.latest.load().0.metered;
-        let mut debit = bucket.debit(if is_per_call { 1 } else { cost })?;
+        let cost = if rule.applies_to(&bucket.buckets) { cost } else { 1 };
+        let mut debit = bucket.debit(cost)?;
         // A queue of no length keeps a call that will not wait from passing those that do.
         let length = if max_wait.is_zero() { 0 } else { usize::MAX };
         let has_queue = debit.queue.is_some() || length > 0;

@@ -70,7 +70,9 @@ impl Meter {
             (Detail::Bucket, true) => {
                 let window =
                     Window::default().spend(quota, debt.div_ceil(self.quota.interval), now);
-                (self.detail, self.due) = (Detail::Window(window), 0);
+                // What a larger plan allowed is no debt under this one.
+                (self.detail, self.due) =
+                    (Detail::Window(Window { expires: window.end, ..window }), 0);
             }
             (Detail::Bucket | Detail::Window(_), false) => {
                 (self.detail, self.due) = (Detail::Bucket, now + quota.convert(debt, &self.quota));
@@ -79,6 +81,27 @@ impl Meter {
             (Detail::Window(_) | Detail::Warmth(_), _) => {}
         }
         self.quota = *quota;
+    }
+
+    /// Reads it as if it had gone over to this quota, which may be only a guess at the key's plan.
+    pub(super) fn read_under<T>(
+        &mut self,
+        quota: &Quota,
+        now: u64,
+        read: impl FnOnce(&Self) -> T,
+    ) -> T {
+        let detail = match self.detail {
+            Detail::Bucket => Detail::Bucket,
+            Detail::Window(window) => Detail::Window(window),
+            // These lose nothing by it.
+            Detail::Log(_) | Detail::Warmth(_) => {
+                self.follow(quota, now);
+                return read(self);
+            }
+        };
+        let mut copy = Self { detail, ..*self };
+        copy.follow(quota, now);
+        read(&copy)
     }
 
     /// As [`follow`](Self::follow), for a quota that replaces the old one for good. So a bucket

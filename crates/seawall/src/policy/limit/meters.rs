@@ -76,6 +76,11 @@ impl Meters {
         self.modify(demand, sent, |meter, sent| meter.mirror(demand.cost.get(), balance, sent));
     }
 
+    /// Notes a key's plan, for a call that is charged nothing.
+    pub(super) fn note_plan(&self, demand: &Demand, now: Instant) {
+        self.modify(demand, now, |_, _| {});
+    }
+
     pub(super) fn can_hold(&self, shape: Shape) -> bool {
         matches!(self.table, MeterTable::Any(_)) || !shape.is_fixed_window()
     }
@@ -83,8 +88,7 @@ impl Meters {
     /// As [`Meter::wait`].
     pub(super) fn wait(&self, demand: &Demand, ahead: u64, now: Instant) -> Duration {
         self.read(demand.key, demand.quota, now, |meter, now| {
-            meter.follow(&demand.quota, now);
-            meter.wait(ahead, demand.cost, now)
+            meter.read_under(&demand.quota, now, |meter| meter.wait(ahead, demand.cost, now))
         })
     }
 
@@ -96,8 +100,7 @@ impl Meters {
         now: Instant,
     ) -> (u32, Duration) {
         self.read(key, quota, now, |meter, now| {
-            meter.follow(&quota, now);
-            meter.allowance(now)
+            meter.read_under(&quota, now, |meter| meter.allowance(now))
         })
     }
 
@@ -109,8 +112,7 @@ impl Meters {
     /// As [`Meter::known_debt`] and [`Meter::known_age`].
     pub(super) fn known_debt(&self, demand: &Demand, now: Instant) -> (Duration, Duration) {
         self.read(demand.key, demand.quota, now, |meter, now| {
-            meter.follow(&demand.quota, now);
-            (meter.known_debt(now), meter.known_age(now))
+            meter.read_under(&demand.quota, now, |it| (it.known_debt(now), it.known_age(now)))
         })
     }
 

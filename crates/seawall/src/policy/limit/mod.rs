@@ -114,6 +114,7 @@ mod debit;
 mod fleet;
 mod gcra;
 mod handle;
+mod lease;
 mod log;
 mod meter;
 mod meters;

@@ -39,6 +39,10 @@ pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), Com
     let unavailable = |error: StoreError| CommandError::Unavailable(error.to_string());
     if !handle.0.iter().any(|bucket| bucket.buckets.settings.has_key) {
         handle.reset().await.map_err(unavailable)?;
+        // A handle can give even such a limiter keys.
+        if key.is_object() || key.is_null() {
+            return Ok(());
+        }
     }
     if let Some(number) = key.as_i64() {
         return handle.key(number).reset().await.map_err(unavailable);

@@ -105,6 +105,22 @@ impl<T, K: Extract<T>> Admission<T> for Limits<K> {
     }
 }
 
+/// Beside a metered limit the others count calls, so a cost is not about them.
+#[derive(Clone, Copy)]
+pub(super) struct CostRule {
+    has_metered: bool,
+}
+
+impl CostRule {
+    pub(super) fn among<'a>(mut limits: impl Iterator<Item = &'a Arc<Buckets>>) -> Self {
+        Self { has_metered: limits.any(|buckets| buckets.latest.load().0.metered) }
+    }
+
+    pub(super) fn applies_to(self, buckets: &Buckets) -> bool {
+        !self.has_metered || buckets.latest.load().0.metered
+    }
+}
+
 impl Buckets {
     /// The whole of most calls' way through a limiter. It allocates nothing.
     #[inline]

@@ -1,6 +1,6 @@
 //! Tokens that a handle has taken.
 
-use super::{debit::Debit, fleet::Adjustment};
+use super::{debit::Debit, fleet::Adjustment, request::CostRule};
 use crate::store::StoreError;
 
 /// Tokens that have been taken from every limit of a [`RateLimit`](super::RateLimit). If it is
@@ -16,9 +16,8 @@ impl Reservation {
     ///
     /// If some of the limits are [`metered`](super::RateLimitBuilder::metered), only those change.
     pub async fn settle(self, cost: u32) -> Result<(), StoreError> {
-        let is_metered = |debit: &Debit| debit.buckets.latest.load().0.metered;
-        let has_metered = self.0.iter().any(is_metered);
-        let debits = self.0.iter().filter(|debit| !has_metered || is_metered(debit));
+        let rule = CostRule::among(self.0.iter().map(|debit| &debit.buckets));
+        let debits = self.0.iter().filter(|debit| rule.applies_to(&debit.buckets));
         confirmed(debits.filter_map(|debit| debit.settle(cost)).collect()).await
     }
 

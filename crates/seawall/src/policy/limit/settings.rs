@@ -192,6 +192,12 @@ impl Settings {
         }
     }
 
+    /// The limit beside which a store keeps its buckets. One with a name of its own may also be
+    /// used apart from the group, and must be found in the same place then.
+    pub(super) fn stored_with(&self) -> &Arc<str> {
+        if self.label() == &*self.name { &self.name } else { &self.group }
+    }
+
     /// Whether its buckets are where they can do more than be charged one by one.
     pub(super) fn has_quotas(&self) -> bool {
         self.store.as_ref().is_none_or(|store| store.quotas().is_some())
@@ -275,7 +281,7 @@ impl Settings {
                 period,
                 cold_factor: self.cold_factor.unwrap_or(DEFAULT_COLD_FACTOR),
             },
-            (None, Algorithm::Auto) if self.burst.is_none() && self.has_quotas() => return None,
+            (None, Algorithm::Auto) if self.has_quotas() => return None,
             (None, Algorithm::Auto | Algorithm::TokenBucket) => Shape::TokenBucket,
             (None, Algorithm::LeakyBucket) => Shape::LeakyBucket,
             (None, Algorithm::SlidingWindow) => Shape::SlidingWindow,

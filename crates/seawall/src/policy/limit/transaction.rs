@@ -11,6 +11,7 @@ use seawall_core::{
     admission::{Decision, Refusal},
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::Instrument;
 
 use super::{
     debit::{Debit, Source, State},
@@ -146,14 +147,28 @@ impl Transaction {
             })
             .unzip();
 
-        let Ok(balances) = store.send(&updates).await else {
-            batch.iter().for_each(|(index, _)| self.debits[*index].go_without_store());
+        let (indexes, mut sent): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let has_lease = sent.iter().any(|sent| sent.lease.is_some());
+        let exchange = async move {
+            let balances = store.send(&updates).await.ok()?;
+            let is_admitted = !sent.iter().zip(&balances).any(|(sent, it)| sent.is_refused_by(it));
+            for (sent, balance) in sent.iter_mut().zip(&balances) {
+                let is_own_answer = is_admitted || sent.is_refused_by(balance);
+                sent.lease.take().into_iter().for_each(|it| it.answered(*balance, is_own_answer));
+            }
+            Some((sent, balances, is_admitted))
+        };
+        // A lease is for other calls too, so it must arrive even if this one's caller leaves.
+        let answer = match has_lease {
+            true => tokio::spawn(exchange.in_current_span()).await.ok().flatten(),
+            false => exchange.await,
+        };
+        let Some((sent, balances, is_admitted)) = answer else {
+            indexes.iter().for_each(|index| self.debits[*index].go_without_store());
             return Some(());
         };
-        let answers = || batch.iter().zip(&balances);
-        let is_admitted = !answers().any(|((_, sent), balance)| sent.is_refused_by(balance));
-        for ((index, sent), balance) in answers() {
-            self.debits[*index].told(sent, *balance, is_admitted);
+        for ((index, sent), balance) in indexes.into_iter().zip(&sent).zip(balances) {
+            self.debits[index].told(sent, balance, is_admitted);
         }
         self.back_out_if_refused(Instant::now());
         Some(())

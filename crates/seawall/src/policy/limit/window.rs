@@ -60,7 +60,9 @@ impl Window {
         let open = self.at(quota, now);
         // It may have been opened under a longer period.
         let end = open.end_or_new(quota, now).min(now + longest(quota));
-        let spent = open.spent.saturating_add(tokens);
+        let has_debt = open.expires > open.end;
+        let spent =
+            if has_debt { open.spent } else { open.spent.min(count(quota)) }.saturating_add(tokens);
         Self { spent, end, expires: end + periods(quota, spent.saturating_sub(1) / count(quota)) }
     }
 
@@ -74,7 +76,7 @@ impl Window {
     /// Under a quota that replaces the old one for good, it has spent no more than that allows.
     pub(super) fn retune(self, quota: &Quota, now: u64) -> Self {
         let open = self.at(quota, now);
-        Self { spent: open.spent.min(count(quota)), ..open }.spend(quota, 0, now)
+        Self { expires: open.end, ..open }.spend(quota, 0, now)
     }
 
     fn end_or_new(self, quota: &Quota, now: u64) -> u64 {

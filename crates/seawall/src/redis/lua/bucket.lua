@@ -4,7 +4,7 @@
 -- A debt starts with a 0 once some of it has been forgiven.
 local function read_bucket(update)
   local time, debt, interval = string.match(redis.call('GET', update.key) or '', '^1 (%d+) (%d+) ([1-9]%d*)$')
-  update.is_credited = update.is_credited or (debt and string.find(debt, '^0%d'))
+  update.is_credited = debt and string.find(debt, '^0%d')
   return tonumber(time), tonumber(debt), tonumber(interval), time and string.find(time, '^0')
 end
 
@@ -41,7 +41,7 @@ local function token_bucket(update)
   end
 
   -- If the clock has gone back, the bucket refills from now.
-  changed = changed or (written and now < written)
+  changed = (changed or (written and now < written)) and not update.only_reads
   if has_lost(update, debt + update.longest_delay) then
     debt, changed = update.known_debt, true
   end
@@ -56,7 +56,9 @@ local function token_bucket(update)
   function meter.reset() set(0) end
 
   function meter.take()
-    meter.spend()
+    if cost > 0 then
+      meter.spend()
+    end
     local from = math.max(debt, update.span)
     local leased = math.max(math.min(update.lease, math.floor(burst - from / interval)), 0)
     if leased > 0 then

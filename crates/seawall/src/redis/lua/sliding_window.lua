@@ -13,7 +13,7 @@ local function sliding_window(update)
     return tonumber(time) or 0, before, before + own
   end
   local latest, _, extra = call_at(-1)
-  update.is_credited = update.is_credited or redis.call('LINDEX', key, 0) == '0'
+  update.is_credited = redis.call('LINDEX', key, 0) == '0'
   local earlier_life = redis.call('PTTL', key)
 
   local function push(time, tokens)

@@ -11,8 +11,11 @@ for index = 1, #KEYS do
     update[name] = tonumber(ARGV[at + 1 + offset])
   end
   update.has_plans, update.longest_delay = update.has_plans == 1, tonumber(ARGV[1])
-  update.is_credited = update.operation == 'refund' or update.operation == 'reset'
+  -- It may not know the key's plan, so it must not leave the bucket converted to its own.
+  update.only_reads = update.has_plans and update.cost == 0
   update.meter = SHAPES[update.shape](update)
+  -- This is set only now, so that what Redis has lost is written back before any is forgiven.
+  update.is_credited = update.is_credited or update.operation == 'refund' or update.operation == 'reset'
   is_admitted = is_admitted and (update.operation ~= 'take' or update.meter.wait <= update.max_wait)
   updates[index] = update
 end
