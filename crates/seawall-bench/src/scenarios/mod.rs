@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// How many seeds to run at each scale, over each of HTTP and gRPC.
     #[arg(long, default_value_t = 3)]
     seeds: u64,
+    /// Run only the scale with this many calls a second: 1, 100 or 2000. It can be repeated.
+    #[arg(long)]
+    rate: Vec<f64>,
     /// Also draw each scenario at the middle scale, in this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -43,10 +46,14 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
         options.names.is_empty() || options.names.iter().any(|name| scenario.name.contains(name))
     };
     let scenarios: Vec<_> = list::all().into_iter().filter(is_wanted).collect();
+    let scales: Vec<_> = SCALES
+        .iter()
+        .filter(|scale| options.rate.is_empty() || options.rate.contains(&scale.rate))
+        .collect();
     println!("{HEADING}");
     let (mut short, mut known, mut drawn) = (0, 0, Vec::new());
     for scenario in &scenarios {
-        for scale in &SCALES {
+        for scale in &scales {
             let score = worst(scenario, scale, options.seeds).ok_or("no seed was run")?;
             if score.shortfall().is_some() {
                 *(if score.is_known_shortfall() { &mut known } else { &mut short }) += 1;
@@ -61,8 +68,8 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
     if known > 0 {
         println!("{known} rows fall short, and are known to");
     }
-    match (short, scenarios.len() * SCALES.len()) {
-        (_, 0) => Err("no scenario has such a name".into()),
+    match (short, scenarios.len() * scales.len()) {
+        (_, 0) => Err("no scenario has such a name and rate".into()),
         (0, _) => Ok(()),
         (short, rows) => Err(format!("{short} of {rows} rows fall short").into()),
     }
