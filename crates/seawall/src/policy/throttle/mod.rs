@@ -13,7 +13,7 @@
 //!
 //! This is adaptive throttling, as in Google's *Site Reliability Engineering* (chapter 21). Once a
 //! quarter of calls are shed, it sends a fifth more than the service has been accepting, evenly spaced.
-//! If fewer are then accepted, holding back does not help, and it stops.
+//! If the same share is still shed, holding back does not help, and it stops.
 //!
 //! | The service says | Held back | With |
 //! |---|---|---|
@@ -26,6 +26,7 @@
 //! as is one from a replica that has peers. It acts only on HTTP and gRPC.
 
 mod flows;
+mod hold;
 mod pace;
 mod settings;
 
