@@ -24,6 +24,8 @@ const LATE_CALLS: u32 = 12;
 /// A burst can keep so many rounds late, for this long.
 const LASTING_ROUNDS: u32 = 2;
 const LASTING: Duration = Duration::from_secs(1);
+/// A round ends early whenever the runtime polls for I/O, so it takes this many in time to show that it has caught up.
+const TIMELY_ROUNDS: u32 = 4;
 const NONE: u64 = 0;
 
 /// Times are nanoseconds on `epoch`.
@@ -36,6 +38,7 @@ pub(super) struct RunQueue {
     calls: AtomicU32,
     late_rounds: AtomicU32,
     late_since: AtomicU64,
+    timely_rounds: AtomicU32,
 }
 
 /// Ends the round even if its runtime shuts down first.
@@ -49,7 +52,8 @@ impl Drop for Probe {
 
 impl RunQueue {
     pub(super) fn new() -> Arc<Self> {
-        let (probing_since, next_probe, calls, late_rounds, late_since) = Default::default();
+        let (probing_since, next_probe, calls, late_rounds, late_since, timely_rounds) =
+            Default::default();
         Arc::new(Self {
             epoch: Epoch::now(),
             probing_since,
@@ -57,6 +61,7 @@ impl RunQueue {
             calls,
             late_rounds,
             late_since,
+            timely_rounds,
         })
     }
 
@@ -96,10 +101,13 @@ impl RunQueue {
     }
 
     fn end_round(&self, now: u64) {
-        if !self.is_late(now) {
+        if self.is_late(now) {
+            self.timely_rounds.store(0, Relaxed);
+            if self.late_rounds.fetch_add(1, Relaxed) == 0 {
+                self.late_since.store(self.probing_since.load(Relaxed), Relaxed);
+            }
+        } else if self.timely_rounds.fetch_add(1, Relaxed) >= TIMELY_ROUNDS - 1 {
             self.late_rounds.store(0, Relaxed);
-        } else if self.late_rounds.fetch_add(1, Relaxed) == 0 {
-            self.late_since.store(self.probing_since.load(Relaxed), Relaxed);
         }
         self.next_probe
             .store(now.max(self.probing_since.load(Relaxed) + nanos(PROBE_EVERY)), Relaxed);
@@ -138,12 +146,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_run_queue_that_stays_long_has_calls_refused() {
         let (queue, mut now) = (RunQueue::new(), Instant::now());
-        // A burst, slow handlers, an overload, and calm again.
+        // A burst, slow handlers, an overload that outlasts one short round, and calm again.
         for (rounds, calls, each, is_shed) in [
             (1, 500, 10, false),
             (20, 5, 200, false),
             (9, 40, 10, true),
             (1, 5, 10, false),
+            (1, 40, 10, true),
+            (4, 5, 10, false),
             (1, 90, 10, false),
         ] {
             let mut last = 0;
