@@ -1,12 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
-use futures_util::poll;
+use futures_util::{future::join_all, poll};
 use seawall::{Rejection, bulkhead::Priority, prelude::*};
 use seawall_testkit::{Job, Origin, call, ms, secs, settle, spawn_all};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tower::{Service, ServiceExt, service_fn};
 
@@ -141,4 +141,91 @@ async fn work_that_becomes_slower_without_queueing_is_soon_admitted_again() {
     let late = admitted.iter().filter(|(index, _)| *index >= 200 * 80).count();
     println!("{late} of 8000 admitted from 15 s after the second slowdown");
     assert!(late >= 7600, "{late} of 8000");
+}
+
+/// Bursts of calls that arrive at random, at a load of so many times the capacity.
+#[derive(Clone, Copy)]
+struct Phase {
+    load: f64,
+    burst: u32,
+    seconds: u64,
+}
+
+const fn phase(load: f64, seconds: u64) -> Phase {
+    Phase { load, burst: 1, seconds }
+}
+
+/// Offers the phases to five workers behind a bulkhead with no numbers. They finish every call that they
+/// are given. Gives the share of the last phase's calls that was answered, or of its capacity if that is less.
+async fn goodput(phases: &[Phase], work: fn(f64) -> f64, patience: Duration, seed: u64) -> f64 {
+    const WORKERS: usize = 5;
+    let workers = Arc::new(Semaphore::new(WORKERS));
+    let service = Bulkhead::builder().build().unwrap().layer(service_fn(move |time| {
+        let workers = workers.clone();
+        let task = tokio::spawn(async move {
+            let _worker = workers.acquire().await;
+            sleep(time).await;
+        });
+        async { task.await.map_err(|_| Rejection::Overloaded) }
+    }));
+    let (mut random, mut share) = (fastrand::Rng::with_seed(seed), 0.0);
+    for &Phase { load, burst, seconds } in phases {
+        let gap = UNLOADED.mul_f64(f64::from(burst) / load / WORKERS as f64);
+        let (mut due, end) = (Instant::now(), Instant::now() + secs(seconds));
+        let mut calls = Vec::new();
+        while due < end {
+            sleep_until(due).await;
+            calls.extend((0..burst).map(|_| {
+                let call = service.clone().oneshot(UNLOADED.mul_f64(work(random.f64())));
+                tokio::spawn(timeout(patience, call))
+            }));
+            due += gap.mul_f64(long_tail(random.f64()));
+        }
+        let results = join_all(calls).await;
+        let answered = results.iter().filter(|result| matches!(result, Ok(Ok(Ok(()))))).count();
+        share = answered as f64 / results.len() as f64 * load.max(1.0);
+    }
+    share
+}
+
+/// These two turn an even chance into a factor whose mean is one.
+fn even(chance: f64) -> f64 {
+    0.5 + chance
+}
+
+fn long_tail(chance: f64) -> f64 {
+    -(1.0 - chance).ln()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limit_stays_near_the_capacity_when_calls_differ_widely() {
+    for seed in 0..4 {
+        let share = goodput(&[phase(0.5, 20), phase(3.0, 120)], long_tail, secs(5), seed).await;
+        assert!(share > 0.9, "{share} with seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn patient_bursts_are_not_refused_by_a_service_that_has_room_for_them() {
+    for seed in 0..10 {
+        let bursts = [Phase { burst: 20, ..phase(0.6, 120) }];
+        assert_eq!(goodput(&bursts, even, secs(30), seed).await, 1.0, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hang_and_hold_the_workers_do_not_bring_a_limit_that_starves_the_rest() {
+    let origin = tower::limit::ConcurrencyLimit::new(Origin::new(), 4);
+    let service = Bulkhead::builder().build().unwrap().layer(origin);
+    let (mut random, mut calls) = (fastrand::Rng::with_seed(0), Vec::new());
+    for index in 0..3600 {
+        let hangs = index > 300 && index % 4 == 0;
+        let job = if hangs { Job::HANG } else { Job::OK.after(ms(40)) };
+        let call = tokio::spawn(timeout(secs(1), call(&service, job)));
+        calls.extend((!hangs).then_some(call));
+        sleep(ms(random.u64(8..24))).await;
+    }
+    let results = join_all(calls).await;
+    let answered = results.iter().filter(|result| matches!(result, Ok(Ok(Ok(_))))).count();
+    assert!(answered >= results.len() * 9 / 10, "{answered} of {}", results.len());
 }

@@ -5,27 +5,37 @@
 //! from half as much again as the *baseline*, the latency without a queue.
 //!
 //! Under lasting overload the baseline cannot be seen. So now and then the limit is halved for a
-//! window, and again for as long as that makes latency fall. The same is done at once when shrinking
-//! the limit does not help, for then the work itself has become slower.
+//! window, and again for as long as that makes latency fall, unless it finds the baseline unchanged. The
+//! same is done at once when shrinking the limit does not help, for then the work itself has become slower.
+
+mod window;
 
 use std::time::Duration;
 
 use seawall_core::Outcome;
 
+use self::window::SampleWindow;
+
 const TOLERANCE: f64 = 1.5;
-const TIGHT_TOLERANCE: f64 = 1.35;
+const TIGHT_TOLERANCE: f64 = 1.25;
 const MAX_GROWTH: f64 = 1.5;
 const MAX_SHRINK: f64 = 0.5;
 /// A window has twice the limit's calls, so that slow ones end within it too, and at least this many.
 const MIN_WINDOW: f64 = 20.0;
+/// It goes on, up to this many calls, until its standard error is this share of its latency.
+const MAX_WINDOW: f64 = 400.0;
+const PRECISION: f64 = 0.1;
+/// A difference of so many standard errors is not chance.
+const SIGNIFICANT: f64 = 3.0;
 const WINDOWS_BETWEEN_PROBES: u32 = 40;
 /// Below this gradient the limit has stopped growing.
 const SETTLED: f64 = 1.15;
 /// From this many times the baseline there is a queue inside the service.
 const HAS_QUEUE: f64 = 1.15;
-/// Halving a limit that is well above the origin's capacity takes off more latency than this.
-const STILL_QUEUEING: f64 = 0.6;
-const MAY_BE_QUEUEING: f64 = 0.75;
+/// Halving a limit that is well above the origin's capacity leaves less than this share of latency.
+const STILL_QUEUEING: f64 = 0.75;
+/// Two measures of the baseline agree if they are within this factor.
+const AGREEMENT: f64 = 1.2;
 /// When more of a window's calls than this were slow and did not succeed, its latency says little.
 const MAX_LOST: f64 = 0.1;
 
@@ -39,53 +49,51 @@ pub(crate) struct Range {
 #[derive(Debug)]
 pub(super) struct Controller {
     pub(super) range: Range,
-    limit: f64,
+    limit: usize,
     baseline: Option<f64>,
     window: SampleWindow,
     /// Counts windows. Only calls admitted in the current one tell of the current limit.
     number: u32,
     next_probe: u32,
-    /// While probing, the latency of the window before.
-    probing_from: Option<f64>,
+    probe: Option<Probe>,
     descent: Option<Descent>,
     tolerance: f64,
-    /// Whether the baseline was measured by another, and may have some queueing in it.
+    /// Until a probe has measured the baseline, it may have some queueing in it.
     is_unverified: bool,
-    is_saturated: bool,
+    /// The latest limit that left a queue inside the service, until a higher one leaves none.
+    saturated_at: Option<usize>,
     idle_windows: u32,
+}
+
+/// A run of windows that have each halved the limit, to measure the baseline.
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    from_limit: usize,
+    from_latency: f64,
+    last_latency: f64,
 }
 
 /// A run of windows that have each shrunk the limit.
 #[derive(Debug)]
 struct Descent {
-    from_limit: f64,
+    from_limit: usize,
     worst_latency: f64,
-}
-
-#[derive(Debug, Default)]
-struct SampleWindow {
-    calls: f64,
-    lost: f64,
-    seconds: f64,
-    peak: usize,
-    was_full: bool,
 }
 
 impl Controller {
     pub(super) fn new(range: Range, initial: usize) -> Self {
-        let (limit, window) = (initial as f64, SampleWindow::default());
         Self {
             range,
-            limit,
+            limit: initial,
             baseline: None,
-            window,
+            window: SampleWindow::default(),
             number: 0,
             next_probe: 0,
-            probing_from: None,
+            probe: None,
             descent: None,
             tolerance: TOLERANCE,
-            is_unverified: false,
-            is_saturated: false,
+            is_unverified: true,
+            saturated_at: None,
             idle_windows: 0,
         }
     }
@@ -93,12 +101,7 @@ impl Controller {
     /// For an automatic limit, which has a queue of its own and so needs less of one in the service.
     /// The baseline is in seconds.
     pub(super) fn with_baseline(self, baseline: f64) -> Self {
-        Self {
-            baseline: Some(baseline.max(1e-6)),
-            tolerance: TIGHT_TOLERANCE,
-            is_unverified: true,
-            ..self
-        }
+        Self { baseline: Some(baseline.max(1e-6)), tolerance: TIGHT_TOLERANCE, ..self }
     }
 
     pub(super) fn baseline(&self) -> Duration {
@@ -107,7 +110,7 @@ impl Controller {
 
     /// Whether the limit is holding calls back, and latency shows that a higher one would not help.
     pub(super) fn is_saturated(&self) -> bool {
-        self.is_saturated
+        self.saturated_at.is_some()
     }
 
     /// For how many windows the limit has held nothing back.
@@ -116,7 +119,7 @@ impl Controller {
     }
 
     pub(super) fn limit(&self) -> usize {
-        (self.limit.round() as usize).clamp(self.range.min, self.range.max)
+        self.limit.clamp(self.range.min, self.range.max)
     }
 
     /// Returns the window that the call belongs to.
@@ -137,48 +140,63 @@ impl Controller {
         if window != self.number || !is_telling {
             return;
         }
-        self.window.calls += 1.0;
+        self.window.add(took);
         self.window.lost += f64::from(u8::from(!succeeded));
-        self.window.seconds += took;
-        if self.window.calls >= MIN_WINDOW.max(2.0 * self.limit) {
+        if self.has_enough_samples() {
             let window = std::mem::take(&mut self.window);
-            self.limit =
-                self.next_limit(&window).clamp(self.range.min as f64, self.range.max as f64);
+            self.limit = self.next_limit(&window);
             self.number = self.number.wrapping_add(1);
             self.idle_windows =
                 if window.was_full { 0 } else { self.idle_windows.saturating_add(1) };
         }
     }
 
-    fn next_limit(&mut self, window: &SampleWindow) -> f64 {
-        let latency = (window.seconds / window.calls).max(1e-6);
+    /// The more that calls differ, the more of them it takes to know their mean, or which way to move.
+    fn has_enough_samples(&self) -> bool {
+        let window = &self.window;
+        if window.calls < MIN_WINDOW.max(2.0 * self.limit() as f64) {
+            return false;
+        }
+        let (latency, error) = (window.latency(), window.standard_error());
+        let is_off_target =
+            |baseline: f64| (latency - baseline * self.tolerance).abs() > SIGNIFICANT * error;
+        error <= latency * PRECISION
+            || window.calls >= MAX_WINDOW
+            || (self.probe.is_none() && self.baseline.is_some_and(is_off_target))
+    }
+
+    fn next_limit(&mut self, window: &SampleWindow) -> usize {
+        let (limit, latency) = (self.limit(), window.latency());
         self.next_probe = self.next_probe.saturating_sub(1);
         if window.lost > window.calls * MAX_LOST && window.was_full {
-            return self.limit * MAX_SHRINK;
+            return scale(limit, MAX_SHRINK);
         }
-        if let Some(before) = self.probing_from.take() {
-            self.baseline = Some(latency);
-            if latency < before * if self.is_unverified { MAY_BE_QUEUEING } else { STILL_QUEUEING }
-            {
-                return self.probe(latency);
-            }
-            self.is_unverified = false;
+        if let Some(probe) = self.probe.take() {
+            return self.after_probe(probe, latency);
         }
 
-        // It falls only halfway, so that one lucky window does not set it.
+        // It falls only halfway, and only beyond doubt, so that lucky windows do not wear it down.
+        let at_most = latency + SIGNIFICANT * window.standard_error();
         let baseline =
-            self.baseline.map_or(latency, |baseline| baseline.min(baseline.midpoint(latency)));
+            self.baseline.map_or(latency, |baseline| baseline.min(baseline.midpoint(at_most)));
         self.baseline = Some(baseline);
+        self.saturated_at = match self.saturated_at {
+            _ if !window.was_full => None,
+            _ if latency > baseline * HAS_QUEUE => Some(limit),
+            earlier => earlier.filter(|earlier| limit <= *earlier),
+        };
+
         let gradient = (self.tolerance * baseline / latency).clamp(MAX_SHRINK, MAX_GROWTH);
-        self.is_saturated = window.was_full && latency > baseline * HAS_QUEUE;
-        let is_due = gradient < SETTLED && self.next_probe == 0;
+        let next = scale(limit, gradient);
+        // While the limit falls steeply, a window's latency is nothing to compare a probe with.
+        let is_settled = gradient < SETTLED && next >= scale(limit, STILL_QUEUEING);
         let is_futile = self.shrinking_is_futile(gradient, latency);
-        if window.was_full && (is_due || is_futile) {
-            return self.probe(latency);
+        if window.was_full && ((is_settled && self.next_probe == 0) || is_futile) {
+            let probe = Probe { from_limit: limit, from_latency: latency, last_latency: latency };
+            return self.halve(probe);
         }
         // A limit that is hardly used has not been shown to be too low, or to be the trouble.
-        let is_used = window.was_full || window.peak as f64 * 2.0 >= self.limit;
-        if is_used { self.limit * gradient } else { self.limit }
+        if window.was_full || window.peak * 2 >= limit { next } else { limit }
     }
 
     /// Whether the limit has halved, or can fall no further, and latency has not followed it.
@@ -187,19 +205,38 @@ impl Controller {
             self.descent = None;
             return false;
         }
+        let limit = self.limit();
         let descent =
-            self.descent.get_or_insert(Descent { from_limit: self.limit, worst_latency: latency });
+            self.descent.get_or_insert(Descent { from_limit: limit, worst_latency: latency });
         descent.worst_latency = descent.worst_latency.max(latency);
-        let has_fallen = self.limit <= (descent.from_limit / 2.0).max(self.range.min as f64);
+        let has_fallen = limit <= scale(descent.from_limit, 0.5).max(self.range.min);
         has_fallen && latency >= descent.worst_latency * STILL_QUEUEING
     }
 
-    fn probe(&mut self, latency: f64) -> f64 {
-        self.descent = None;
-        (self.probing_from, self.next_probe) = (Some(latency), WINDOWS_BETWEEN_PROBES);
-        // Rounded up, or a limit of three would fall to one.
-        self.limit().div_ceil(2) as f64
+    fn halve(&mut self, probe: Probe) -> usize {
+        (self.probe, self.descent, self.next_probe) = (Some(probe), None, WINDOWS_BETWEEN_PROBES);
+        scale(self.limit(), 0.5)
     }
+
+    /// With the baseline found, it goes straight to the limit that the throughput before the probe needs.
+    fn after_probe(&mut self, probe: Probe, latency: f64) -> usize {
+        let agrees = |earlier: f64| latency.max(earlier) < latency.min(earlier) * AGREEMENT;
+        let is_confirmed =
+            self.baseline.replace(latency).is_some_and(agrees) && !self.is_unverified;
+        let may_have_queue =
+            latency < probe.last_latency * STILL_QUEUEING && self.limit() > self.range.min;
+        if may_have_queue && !is_confirmed {
+            return self.halve(Probe { last_latency: latency, ..probe });
+        }
+        self.is_unverified = false;
+        self.saturated_at = (probe.from_latency > latency * HAS_QUEUE).then_some(probe.from_limit);
+        scale(probe.from_limit, (self.tolerance * latency / probe.from_latency).min(MAX_GROWTH))
+    }
+}
+
+/// Rounded up, for one call too many only waits, and one too few leaves a worker idle.
+fn scale(limit: usize, factor: f64) -> usize {
+    (limit as f64 * factor).ceil() as usize
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! The limit of a bulkhead that has no numbers: none, until the service is seen to be overloaded.
 //!
-//! It then starts at throughput times the unloaded latency, which by Little's law is what the service
-//! can work on, as BBR finds a congestion window. If calls are still slow at that limit, there was no
-//! queue and the limit is lifted. Otherwise the gradient controller takes over.
+//! By Little's law, throughput times the unloaded latency is what the service can work on, as BBR finds
+//! a congestion window. Both are rough at first, so the limit is tried at half of that. If calls are still
+//! slow, there was no queue and the limit is lifted. Otherwise the gradient controller takes over.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     adaptive::{Controller, Range},
     detector::{Detector, Overload, SLOW},
+    permit_time::PermitTime,
 };
 
 const RANGE: Range = Range { min: 1, max: 1 << 20 };
@@ -19,7 +20,7 @@ const RANGE: Range = Range { min: 1, max: 1 << 20 };
 /// poll. It then gives its permit up, and is no sample.
 const LEASE_FACTOR: f64 = 10.0;
 const LEAST_LEASE: Duration = Duration::from_millis(50);
-/// The limit is lifted if two thirds of so many successes are slow.
+/// The limit is lifted if half of so many successes are slow.
 const TRIAL_CALLS: u32 = 6;
 /// It is also lifted once it has held nothing back for so many windows.
 const IDLE_WINDOWS: u32 = 40;
@@ -42,14 +43,15 @@ struct Limited {
     slow: u32,
     total: Duration,
     last_ordinary: Instant,
+    permit_time: PermitTime,
 }
 
 #[derive(Debug)]
 struct Trial {
-    /// The first calls wait behind the queue that was there.
-    to_skip: usize,
     slow_from: Duration,
     lease: Duration,
+    /// Successes a second, before the limit.
+    throughput: f64,
 }
 
 impl Automatic {
@@ -68,6 +70,11 @@ impl Automatic {
     /// How long a call keeps its permit.
     pub(super) fn lease(&self) -> Duration {
         self.limited.as_ref().map_or(LEAST_LEASE, Limited::lease)
+    }
+
+    /// A bound on the mean time of ordinary calls.
+    pub(super) fn service_time(&self) -> Option<Duration> {
+        self.limited.as_ref().map(|limited| limited.controller.baseline().mul_f64(SLOW))
     }
 
     /// Whether the service is known to have no room, so that calls may be refused.
@@ -90,21 +97,31 @@ impl Automatic {
     #[inline]
     pub(super) fn unlimited_ended(&mut self, took: Duration, outcome: Outcome, now: Instant) {
         self.unlimited -= 1;
-        if outcome != Outcome::Success {
-            self.detector.failed(took);
-        } else if self.limited.is_none()
-            && let Some(overload) = self.detector.succeeded(took, self.unlimited, now)
-        {
+        let overload = match outcome {
+            _ if self.limited.is_some() => None,
+            Outcome::Success => self.detector.succeeded(took, self.unlimited, now),
+            _ => self.detector.failed(took),
+        };
+        if let Some(overload) = overload {
             self.limited = Some(Limited::new(overload, self.unlimited, now));
         }
     }
 
     pub(super) fn ended(&mut self, window: u32, took: Duration, outcome: Outcome, now: Instant) {
         let Some(limited) = &mut self.limited else { return };
-        if outcome == Outcome::Success && !limited.helps_after(took) {
-            self.detector.was_wrong(limited.total / limited.successes);
+        if outcome == Outcome::Success && !limited.helps_after(took, now) {
+            self.detector.was_wrong(limited.controller.limit(), limited.total / limited.successes);
             self.limited = None;
             return;
+        }
+        if outcome != Outcome::Success && took > limited.controller.baseline().mul_f64(SLOW) {
+            limited.permit_time.lost(took, now);
+            if limited.permit_time.is_mostly_lost() {
+                // The other calls will wait behind those that hang, for up to as long.
+                self.detector.restart(took);
+                self.limited = None;
+                return;
+            }
         }
         // While there are ordinary successes, any other call says more about its route or its caller than about a queue.
         let usual = limited.controller.baseline().div_f64(LEASE_FACTOR)..limited.lease();
@@ -120,18 +137,19 @@ impl Automatic {
     }
 }
 
+/// One that starts at the limit for so many calls a second, of so many seconds each.
+fn controller(throughput: f64, baseline: f64) -> Controller {
+    Controller::new(RANGE, (throughput * baseline).ceil().max(2.0) as usize).with_baseline(baseline)
+}
+
 impl Limited {
-    fn new(
-        Overload { throughput, baseline, latency }: Overload,
-        backlog: usize,
-        now: Instant,
-    ) -> Self {
-        let controller = Controller::new(RANGE, (throughput * baseline).ceil().max(2.0) as usize)
-            .with_baseline(baseline);
+    fn new(overload: Overload, backlog: usize, now: Instant) -> Self {
+        let Overload { throughput, baseline, latency } = overload;
+        let controller = controller(throughput / 2.0, baseline);
         let trial = Trial {
-            to_skip: controller.limit(),
             slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
             lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
+            throughput,
         };
         Self {
             controller,
@@ -140,6 +158,7 @@ impl Limited {
             slow: 0,
             total: Duration::ZERO,
             last_ordinary: now,
+            permit_time: PermitTime::default(),
         }
     }
 
@@ -148,23 +167,26 @@ impl Limited {
         self.trial.as_ref().map_or(usual, |trial| trial.lease.max(usual))
     }
 
-    /// Counts a success. False once most are slow although few are let in.
-    fn helps_after(&mut self, took: Duration) -> bool {
-        let (slow_from, needed) = match &mut self.trial {
-            Some(Trial { to_skip: to_skip @ 1.., .. }) => {
-                *to_skip -= 1;
-                return true;
-            }
+    /// Counts a success. False once half are slow although few are let in.
+    fn helps_after(&mut self, took: Duration, now: Instant) -> bool {
+        self.permit_time.succeeded(took, now);
+        let (slow_from, needed) = match &self.trial {
+            Some(_) if !self.permit_time.is_after_backlog(took, now) => return true,
             Some(trial) => (trial.slow_from, TRIAL_CALLS),
             None => (self.lease(), 6 * TRIAL_CALLS),
         };
         (self.successes, self.slow) =
             (self.successes + 1, self.slow + u32::from(took >= slow_from));
         self.total += took;
-        if self.slow * 3 >= needed * 2 {
+        if self.slow * 2 >= needed {
             return false;
         }
         if self.successes >= needed {
+            if let Some(Trial { throughput, .. }) = self.trial {
+                // Quick calls of another kind may have made up the mean from before the limit.
+                let baseline = self.controller.baseline().max(self.total / self.successes);
+                self.controller = controller(throughput, baseline.as_secs_f64());
+            }
             (self.trial, self.successes, self.slow, self.total) = (None, 0, 0, Duration::ZERO);
         }
         true

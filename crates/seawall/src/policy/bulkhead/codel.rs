@@ -10,15 +10,18 @@ use tokio::time::Instant;
 /// An interval lasts at least this long, and until so many calls have been served.
 const INTERVAL: Duration = Duration::from_millis(100);
 const INTERVAL_CALLS: f64 = 8.0;
+/// An overload is forgotten after this long, in which this many calls, and twice the limit, could be served.
+const IDLE: Duration = Duration::from_millis(200);
+const IDLE_CALLS: usize = 32;
 /// A burst can take this long to arrive.
 const LASTING: Duration = Duration::from_secs(1);
 /// By how many standard deviations arrivals must exceed service for the newest to go first, and for the wait to be cut.
 const NEWEST_FIRST: f64 = 2.0;
 const CUT: f64 = 4.0;
-/// A call may then wait this share of its own time, or until so many more are likely to have come, so
-/// that there is one for each permit that comes back.
+/// A call may then wait this share of its own time, or until the queue is likely to have grown by so many
+/// calls. Few that are buried so deep are reached, and the rest leave one for each permit that comes back.
 const WAIT_SHARE: f64 = 0.25;
-const WAIT_ARRIVALS: u32 = 3;
+const WAIT_GROWTH: f64 = 2.5;
 /// Growth is measured over at most this many calls, or eight intervals.
 const MEMORY: f64 = 512.0;
 
@@ -35,11 +38,12 @@ pub(super) enum Discipline {
 pub(super) struct Codel {
     pub(super) discipline: Discipline,
     interval: Option<Counts>,
-    /// Since the queue began to grow. `arrived` is only the excess.
-    growth: Option<Counts>,
-    /// The time between calls that are served, and between those that arrive, in the latest interval.
+    growth: Option<Growth>,
+    /// The time between calls that are served, in the latest interval.
     gap: Option<Duration>,
-    arrival_gap: Duration,
+    /// By how many calls the queue grows for each that is served.
+    excess: f64,
+    last_arrived: Option<Instant>,
     pub(super) last_served: Option<Instant>,
 }
 
@@ -56,6 +60,48 @@ impl Counts {
     }
 }
 
+/// The intervals since the queue began to grow.
+#[derive(Debug)]
+struct Growth {
+    since: Instant,
+    intervals: f64,
+    served: f64,
+    /// The sum of each interval's arrivals less its service, and of the squares of those.
+    calls: f64,
+    squares: f64,
+}
+
+impl Growth {
+    fn new(since: Instant) -> Self {
+        Self { since, intervals: 0.0, served: 0.0, calls: 0.0, squares: 0.0 }
+    }
+
+    fn add(&mut self, Counts { arrived, served, .. }: Counts) {
+        if self.served > MEMORY.max(8.0 * served) {
+            for sum in [&mut self.intervals, &mut self.served, &mut self.calls, &mut self.squares] {
+                *sum /= 2.0;
+            }
+        }
+        // However large a burst is, it counts as one interval of double the load, and if it is served in
+        // a rush, as one of no load.
+        let usual = if self.intervals > 0.0 { self.served / self.intervals } else { served };
+        let calls = (arrived - served).clamp(-usual, served);
+        (self.intervals, self.served) = (self.intervals + 1.0, self.served + served);
+        (self.calls, self.squares) = (self.calls + calls, self.squares + calls * calls);
+    }
+
+    /// In standard deviations of calls that arrive one by one, at random.
+    fn deviations(&self) -> f64 {
+        self.calls / self.served.sqrt()
+    }
+
+    /// Calls that come in bursts vary more than that, and so must show more growth.
+    fn is_lasting(&self, now: Instant) -> bool {
+        let variance = self.squares - self.calls * self.calls / self.intervals;
+        self.calls > CUT * variance.max(self.served).sqrt() && now - self.since >= LASTING
+    }
+}
+
 impl Codel {
     /// How long a call takes, by Little's law.
     pub(super) fn service_time(&self, limit: usize) -> Option<Duration> {
@@ -63,57 +109,62 @@ impl Codel {
     }
 
     pub(super) fn max_wait(&self, limit: usize) -> Option<Duration> {
-        Some(
-            self.service_time(limit)
-                .filter(|_| self.discipline == Discipline::Cut)?
-                .mul_f64(WAIT_SHARE)
-                .max(self.arrival_gap * WAIT_ARRIVALS),
-        )
+        let gap = self.gap.filter(|_| self.discipline == Discipline::Cut)?;
+        let gaps = (limit as f64 * WAIT_SHARE).max(WAIT_GROWTH / self.excess);
+        Duration::try_from_secs_f64(gap.as_secs_f64() * gaps).ok()
     }
 
-    /// Starts with the newest, for an overload that has been seen elsewhere.
-    pub(super) fn expect_overload(&mut self, now: Instant) {
-        *self = Self { discipline: Discipline::Lifo, last_served: Some(now), ..Self::default() };
+    /// Starts with the newest, for an overload that has been seen elsewhere. A call is served in each `gap`.
+    pub(super) fn expect_overload(&mut self, gap: Duration, now: Instant) {
+        let (gap, last_arrived) = (Some(gap), Some(now));
+        *self = Self { discipline: Discipline::Lifo, gap, last_arrived, ..Self::default() };
     }
 
-    pub(super) fn arrived(&mut self, was_empty: bool, limit: usize, now: Instant) {
-        let idle = self.service_time(limit).unwrap_or_default().max(INTERVAL) * 2;
-        if was_empty
-            && (self.discipline == Discipline::Fifo
-                || self.last_served.is_none_or(|then| now - then > idle))
-        {
+    /// Counts a call that must wait, and those that have `passed` since the last with no need to.
+    pub(super) fn arrived(&mut self, passed: usize, was_empty: bool, limit: usize, now: Instant) {
+        let idle = self
+            .service_time(limit.saturating_mul(2).max(IDLE_CALLS))
+            .unwrap_or_default()
+            .max(IDLE);
+        // A queue that is cut is often empty, so an overload is over only once no call has had to wait.
+        let is_over = self.last_arrived.max(self.last_served).is_none_or(|then| now - then > idle);
+        if was_empty && (self.discipline == Discipline::Fifo || is_over) {
             *self = Self::default();
         }
-        self.interval.get_or_insert(Counts::new(now)).arrived += 1.0;
+        let passed = if self.interval.is_some() { passed as f64 } else { 0.0 };
+        self.last_arrived = Some(now);
+        self.count(passed + 1.0, passed, now);
     }
 
-    /// Counts calls that found a permit free.
-    pub(super) fn passed(&mut self, count: usize) {
-        if let Some(interval) = &mut self.interval {
-            (interval.arrived, interval.served) =
-                (interval.arrived + count as f64, interval.served + count as f64);
-        }
+    /// Calls that are started too late end early, so a queue can waste every turn and yet not grow.
+    pub(super) fn abandoned(&mut self) {
+        self.discipline = self.discipline.max(Discipline::Lifo);
     }
 
     pub(super) fn served(&mut self, now: Instant) {
         self.last_served = Some(now);
+        self.count(0.0, 1.0, now);
+    }
+
+    fn count(&mut self, arrived: f64, served: f64, now: Instant) {
         let interval = self.interval.get_or_insert(Counts::new(now));
-        interval.served += 1.0;
+        interval.arrived += arrived;
+        interval.served += served;
         if interval.served >= INTERVAL_CALLS && now - interval.since >= INTERVAL {
             let ended = std::mem::replace(interval, Counts::new(now));
             self.judge(ended, now);
         }
     }
 
-    fn judge(&mut self, Counts { since, arrived, served }: Counts, now: Instant) {
-        (self.gap, self.arrival_gap) =
-            (Some((now - since).div_f64(served)), (now - since).div_f64(arrived.max(1.0)));
-        let growth = self.growth.get_or_insert(Counts::new(since));
-        // However large a burst is, it counts as one interval of double the load.
-        growth.arrived += (arrived - served).min(served);
-        growth.served += served;
-        let deviations = growth.arrived / growth.served.sqrt();
-        self.discipline = if deviations > CUT && arrived > served && now - growth.since >= LASTING {
+    fn judge(&mut self, interval @ Counts { since, arrived, served }: Counts, now: Instant) {
+        self.gap = Some((now - since).div_f64(served));
+        let growth = self.growth.get_or_insert(Growth::new(since));
+        growth.add(interval);
+        // The long run's figure is steadier, but cannot pass double the load.
+        let latest = arrived / served - 1.0;
+        self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
+        let deviations = growth.deviations();
+        self.discipline = if arrived > served && growth.is_lasting(now) {
             Discipline::Cut
         } else if deviations > NEWEST_FIRST
             || (deviations > 0.0 && self.discipline > Discipline::Fifo)
@@ -122,9 +173,6 @@ impl Codel {
         } else {
             Discipline::Fifo
         };
-        if growth.served > MEMORY.max(8.0 * served) {
-            (growth.arrived, growth.served) = (growth.arrived / 2.0, growth.served / 2.0);
-        }
         self.growth.take_if(|_| deviations <= 0.0);
     }
 }

@@ -15,7 +15,7 @@ use super::{
     automatic::Automatic,
     compartment_permit::{CompartmentPermit, PermitState, Timing},
     idle_readers::IdleReaders,
-    queue::Queue,
+    queue::{Capacity, Queue},
     settings::Settings,
 };
 use crate::{
@@ -148,8 +148,12 @@ impl Compartment {
 
     pub(super) fn serve_queue(&self) {
         if self.queue.len() > 0 {
-            let may_cut = self.automatic().is_none_or(|automatic| automatic.lock().is_saturated());
-            self.queue.serve(self.limit(), may_cut, |priority| self.take_share(priority));
+            let (may_cut, service_time) = self.automatic().map_or((true, None), |automatic| {
+                let automatic = automatic.lock();
+                (automatic.is_saturated(), automatic.service_time())
+            });
+            let capacity = Capacity { limit: self.limit(), may_cut, service_time };
+            self.queue.serve(capacity, |priority| self.take_share(priority));
         }
     }
 
@@ -216,10 +220,14 @@ impl Compartment {
                 store(automatic.limit())
             }
         };
+        if outcome == Outcome::Abandoned {
+            self.queue.abandoned();
+        }
         if limit > before {
             self.serve_queue();
         } else if limit < before && before == usize::MAX {
-            self.queue.expect_overload();
+            let baseline = self.with_controller(|controller| controller.baseline());
+            self.queue.expect_overload(baseline.unwrap_or_default().div_f64(limit as f64));
         }
     }
 

@@ -2,6 +2,9 @@
 //!
 //! As in CoDel (Nichols and Jacobson, 2012), the sign is that even the quickest calls are slow. A CUSUM
 //! test (Page, 1954) weighs that evidence, and calls must also be arriving faster than they succeed.
+//!
+//! A queue that grows quickly gives only a few slow successes, and then every caller gives up. So a
+//! run of such losses completes the evidence. Alone it is none, for a service that hangs gives it too.
 
 use std::time::Duration;
 
@@ -16,8 +19,16 @@ const PEAK_KEPT: f64 = 0.95;
 const QUICK_CALL: u32 = 2;
 const FIRST_THRESHOLD: u32 = 6;
 const MAX_THRESHOLD: u32 = 48;
-/// Arrivals must exceed successes by this factor, and by two standard deviations.
-const EXCESS: f64 = 1.25;
+/// Arrivals must exceed successes by so many standard deviations. Without a queue that difference is the
+/// change in the calls in flight, so its variance does not grow beyond their number.
+const SIGNIFICANT: f64 = 2.0;
+/// From this score, so many slow calls in a row that do not succeed are enough.
+const SCORE_BEFORE_LOSSES: u32 = 4;
+const LOSSES: u32 = 12;
+/// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
+const FEW_SAMPLES: f64 = 32.0;
+/// An alarm that was dismissed is forgotten after so many successes.
+const DOUBTED_FOR: u32 = 48;
 
 #[derive(Debug)]
 pub(super) struct Detector {
@@ -26,6 +37,8 @@ pub(super) struct Detector {
     samples: f64,
     threshold: u32,
     suspicion: Option<Suspicion>,
+    dismissed: Option<Dismissed>,
+    losses_in_a_row: u32,
 }
 
 /// A stretch of mostly slow calls.
@@ -39,6 +52,14 @@ struct Suspicion {
     arrivals: f64,
     successes: f64,
     since: Instant,
+    last_success: Instant,
+}
+
+/// What was measured under a limit that seemed not to help. If losses follow, it did.
+#[derive(Debug)]
+struct Dismissed {
+    overload: Overload,
+    successes: u32,
 }
 
 /// What is known of an overload when it is noticed.
@@ -53,13 +74,28 @@ pub(super) struct Overload {
 
 impl Detector {
     pub(super) fn new() -> Self {
-        Self { mean: 0.0, samples: 0.0, threshold: FIRST_THRESHOLD, suspicion: None }
+        Self {
+            mean: 0.0,
+            samples: 0.0,
+            threshold: FIRST_THRESHOLD,
+            suspicion: None,
+            dismissed: None,
+            losses_in_a_row: 0,
+        }
     }
 
-    /// After a false alarm it goes by the mean that was measured under the limit, and wants more evidence.
-    pub(super) fn was_wrong(&mut self, mean: Duration) {
+    /// After a false alarm it goes by a new mean, and wants more evidence.
+    pub(super) fn restart(&mut self, mean: Duration) {
         let threshold = (self.threshold * 2).min(MAX_THRESHOLD);
-        *self = Self { mean: mean.as_secs_f64(), samples: 64.0, threshold, suspicion: None };
+        *self = Self { mean: mean.as_secs_f64(), samples: 64.0, threshold, ..Self::new() };
+    }
+
+    /// Calls took this long under a limit, and so seemed to have no queue.
+    pub(super) fn was_wrong(&mut self, limit: usize, mean: Duration) {
+        self.restart(mean);
+        let (throughput, baseline) = (limit as f64 / self.mean, self.mean);
+        let overload = Overload { throughput, baseline, latency: baseline };
+        self.dismissed = Some(Dismissed { overload, successes: 0 });
     }
 
     #[inline]
@@ -69,13 +105,21 @@ impl Detector {
         }
     }
 
-    /// A call that failed or left without being slow has not added to any queue.
-    pub(super) fn failed(&mut self, took: Duration) {
-        if let Some(suspicion) = &mut self.suspicion
-            && took.as_secs_f64() <= suspicion.baseline * SLOW
-        {
+    /// Counts a call that failed, or whose caller left.
+    pub(super) fn failed(&mut self, took: Duration) -> Option<Overload> {
+        let took = took.as_secs_f64();
+        // One that was not slow has not added to any queue.
+        if let Some(suspicion) = self.suspicion.as_mut().filter(|it| took <= it.baseline * SLOW) {
             suspicion.arrivals -= 1.0;
         }
+        let overload = match &self.dismissed {
+            Some(dismissed) => Overload { latency: took, ..dismissed.overload },
+            None => {
+                self.suspicion.as_ref().filter(|it| it.score >= SCORE_BEFORE_LOSSES)?.overload()?
+            }
+        };
+        self.losses_in_a_row += u32::from(took > overload.baseline);
+        (self.losses_in_a_row >= LOSSES).then(|| self.alarm(overload))
     }
 
     #[inline]
@@ -86,6 +130,11 @@ impl Detector {
         now: Instant,
     ) -> Option<Overload> {
         let (took, in_flight) = (took.as_secs_f64(), in_flight as f64);
+        self.losses_in_a_row = 0;
+        self.dismissed.take_if(|dismissed| {
+            dismissed.successes += 1;
+            dismissed.successes >= DOUBTED_FOR
+        });
         if self.suspicion.is_none() && self.samples > 0.0 && took > self.mean * SLOW {
             self.suspicion = Some(Suspicion {
                 baseline: self.mean,
@@ -94,13 +143,13 @@ impl Detector {
                 arrivals: 0.0,
                 successes: 0.0,
                 since: now,
+                last_success: now,
             });
         } else if let Some(suspicion) = &mut self.suspicion {
-            if suspicion.record(took)
+            if suspicion.record(took, now)
                 && let Some(overload) = suspicion.verdict(self.threshold, in_flight, now)
             {
-                (self.mean, self.suspicion) = (overload.baseline, None);
-                return Some(overload);
+                return Some(self.alarm(overload));
             }
             // A burst's calls end from the quickest to the slowest too, but then none is left.
             self.suspicion.take_if(|suspicion| suspicion.score == 0 || in_flight == 0.0);
@@ -110,11 +159,20 @@ impl Detector {
         self.mean += (took - self.mean) / self.samples;
         None
     }
+
+    fn alarm(&mut self, mut overload: Overload) -> Overload {
+        let Self { mean, samples, threshold, .. } = *self;
+        if samples < FEW_SAMPLES {
+            overload.baseline = overload.baseline.max(mean);
+        }
+        *self = Self { mean: overload.baseline, samples, threshold, ..Self::new() };
+        overload
+    }
 }
 
 impl Suspicion {
     /// Gives whether the call was slow.
-    fn record(&mut self, took: f64) -> bool {
+    fn record(&mut self, took: f64, now: Instant) -> bool {
         let is_slow = took > self.baseline * SLOW && took > self.peak * NEAR_THE_PEAK;
         self.score = if is_slow {
             (self.score + 1).min(MAX_THRESHOLD)
@@ -122,26 +180,69 @@ impl Suspicion {
             self.score.saturating_sub(QUICK_CALL)
         };
         self.peak = took.max(self.peak * PEAK_KEPT);
-        self.successes += 1.0;
+        (self.successes, self.last_success) = (self.successes + 1.0, now);
         is_slow
     }
 
+    fn overload(&self) -> Option<Overload> {
+        let seconds = (self.last_success - self.since).as_secs_f64();
+        (seconds > 0.0).then(|| Overload {
+            throughput: self.successes / seconds,
+            baseline: self.baseline,
+            latency: self.peak,
+        })
+    }
+
     fn verdict(&mut self, threshold: u32, in_flight: f64, now: Instant) -> Option<Overload> {
-        let seconds = (now - self.since).as_secs_f64();
-        let is_measured = self.successes >= (in_flight / 16.0).clamp(5.0, 64.0) && seconds > 0.0;
+        let is_measured = self.successes >= (in_flight / 16.0).clamp(5.0, 64.0);
         if self.score >= threshold
             && is_measured
-            && self.arrivals >= self.successes * EXCESS + 2.0 * self.successes.sqrt()
+            && self.arrivals - self.successes >= SIGNIFICANT * self.successes.min(in_flight).sqrt()
         {
-            return Some(Overload {
-                throughput: self.successes / seconds,
-                baseline: self.baseline,
-                latency: self.peak,
-            });
+            return self.overload();
         }
         if self.successes >= in_flight.max(128.0) {
             (self.arrivals, self.successes, self.since) = (0.0, 0.0, now);
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It has seen many calls of 2 s, and then some of these lengths, a second apart.
+    fn after_successes(seconds: &[u64]) -> Detector {
+        let (mut detector, start) = (Detector::new(), Instant::now());
+        for (second, took) in (0..).zip([2; 100].iter().chain(seconds)) {
+            let now = start + Duration::from_secs(second);
+            detector.arrived();
+            assert!(detector.succeeded(Duration::from_secs(*took), 9, now).is_none());
+        }
+        detector
+    }
+
+    fn lose_calls(detector: &mut Detector) -> Option<(f64, f64)> {
+        let overload = (0..LOSSES).find_map(|_| detector.failed(Duration::from_secs(10)))?;
+        Some((overload.throughput, overload.baseline))
+    }
+
+    #[test]
+    fn losses_are_an_overload_after_slow_successes_and_a_hang_without_them() {
+        assert_eq!(lose_calls(&mut after_successes(&[4, 6, 8, 9])), Some((1.0, 2.0)));
+        assert_eq!(lose_calls(&mut after_successes(&[2, 2, 2, 9])), None);
+    }
+
+    #[test]
+    fn losses_bring_back_a_limit_that_has_only_just_been_lifted() {
+        for (successes, expected) in [(5, Some((1.5, 4.0))), (DOUBTED_FOR, None)] {
+            let (mut detector, mean) = (Detector::new(), Duration::from_secs(4));
+            detector.was_wrong(6, mean);
+            for _ in 0..successes {
+                detector.succeeded(mean, 9, Instant::now());
+            }
+            assert_eq!(lose_calls(&mut detector), expected);
+        }
     }
 }

@@ -26,6 +26,7 @@
 //!
 //! - A call gives its permit back at the response's head, or after ten times the usual latency, so
 //!   streams, uploads and long polls do not starve short calls.
+//! - If calls that hang take most of the permits' time, the limit is lifted, for it would starve the rest.
 //! - Paths under `/health`, `/healthz`, `/live`, `/livez`, `/ready`, `/readyz` and gRPC's health service pass.
 //! - In a server, it also refuses calls while the runtime has been behind with its tasks for a second.
 //!
@@ -34,9 +35,11 @@
 //! A bulkhead with a number refuses at once, unless `queue` or `max_wait` is set. With `max_wait`,
 //! calls wait that long, in order of arrival. Otherwise:
 //!
-//! - A burst waits, for up to 30 s. Under a number, a call gives up if the queue stands still for 1 s.
+//! - A burst waits, for up to 30 s. Under a number, a call gives up if the queue stands still for 1 s,
+//!   and for twice as long as calls have been taking.
 //! - While the queue keeps growing, the newest go first. After a second of that, a call that has been
-//!   passed over is refused once it has waited a quarter of the time that calls take.
+//!   passed over is refused once it has waited a quarter of the time that calls take. It waits longer
+//!   if the queue grows so slowly that its turn may yet come.
 //! - A call whose deadline leaves less time than calls take gives way to the next.
 //! - Callers who have had far less than others go first, and are not cut. A caller is an address.
 //!
@@ -75,6 +78,7 @@ mod detector;
 mod handle;
 mod idle_readers;
 mod permit;
+mod permit_time;
 mod queue;
 mod run_queue;
 mod settings;

@@ -38,6 +38,16 @@ pub(super) struct Applicant {
     pub(super) is_managed: bool,
 }
 
+/// What the queue knows of the permits that it waits for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Capacity {
+    pub(super) limit: usize,
+    /// False while a higher limit may yet make room.
+    pub(super) may_cut: bool,
+    /// A bound for ordinary calls, if one is known. The queue's own measure has streams in it too.
+    pub(super) service_time: Option<Duration>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place(Lane, u64);
 
@@ -80,12 +90,15 @@ impl Queue {
         }
     }
 
-    pub(super) fn expect_overload(&self) {
-        self.state.lock().codel.expect_overload(Instant::now());
+    pub(super) fn expect_overload(&self, gap: Duration) {
+        self.state.lock().codel.expect_overload(gap, Instant::now());
     }
 
-    pub(super) fn has_moved_within(&self, time: Duration) -> bool {
-        self.state.lock().codel.last_served.is_some_and(|then| then.elapsed() < time)
+    /// Where calls are slow, a longer pause than `time` is usual.
+    pub(super) fn has_moved_within(&self, time: Duration, limit: usize) -> bool {
+        let codel = &self.state.lock().codel;
+        let usual = codel.service_time(limit).unwrap_or_default().saturating_mul(2);
+        codel.last_served.is_some_and(|then| then.elapsed() < time.max(usual))
     }
 
     /// `None` if `length` calls wait already. One that would go before the oldest of them takes its place.
@@ -103,8 +116,7 @@ impl Queue {
             _ => Lane::Usual,
         };
         if applicant.is_managed {
-            state.codel.passed(self.passed.swap(0, Relaxed));
-            state.codel.arrived(self.len() == 0, limit, since);
+            state.codel.arrived(self.passed.swap(0, Relaxed), self.len() == 0, limit, since);
             self.is_overloaded.store(state.codel.discipline > Discipline::Fifo, Relaxed);
         }
         if self.len() >= length {
@@ -129,11 +141,17 @@ impl Queue {
         self.remove(&mut self.state.lock(), place);
     }
 
+    /// A call was given up after it had been started.
+    pub(super) fn abandoned(&self) {
+        if self.len() > 0 {
+            self.state.lock().codel.abandoned();
+        }
+    }
+
     /// Gives out the permits that `take` can get, and refuses the calls that should wait no longer.
     pub(super) fn serve(
         &self,
-        limit: usize,
-        may_cut: bool,
+        Capacity { limit, may_cut, service_time }: Capacity,
         take: impl Fn(Option<Priority>) -> bool,
     ) {
         let (mut state, now) = (self.state.lock(), Instant::now());
@@ -146,6 +164,7 @@ impl Queue {
         while let Some((place, Applicant { priority, caller, deadline, is_managed })) = state.next()
         {
             let needs = state.codel.service_time(limit).filter(|_| is_managed && self.len() > 1);
+            let needs = needs.map(|needs| needs.min(service_time.unwrap_or(needs)));
             if deadline.zip(needs).is_some_and(|(deadline, needs)| deadline - now < needs) {
                 self.remove(&mut state, place);
                 continue;

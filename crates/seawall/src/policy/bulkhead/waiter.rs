@@ -57,13 +57,14 @@ impl Waiter {
             if let Ok(granted) = timeout_at(wake, &mut self.granted).await {
                 return granted.ok().map(|()| self.compartment.clone().permit());
             }
-            if wake == until
-                || (wake == look_at_queue
-                    && !self.compartment.queue.has_moved_within(patience.max_standstill))
-            {
+            if wake == until {
                 return None;
             }
             if wake == look_at_queue {
+                let limit = self.compartment.limit();
+                if !self.compartment.queue.has_moved_within(patience.max_standstill, limit) {
+                    return None;
+                }
                 look_at_queue = after(wake, patience.max_standstill);
             }
         }

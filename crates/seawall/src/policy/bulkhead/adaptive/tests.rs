@@ -97,22 +97,49 @@ fn a_full_limit_halves_when_over_a_tenth_of_its_calls_are_slow_failures() {
 }
 
 #[test]
+fn a_window_goes_on_while_its_calls_differ_too_much_to_say_which_way_to_move() {
+    for (mean, calls) in [(180, 99..=101), (900, 20..=20)] {
+        let mut controller = controller(4);
+        let number = controller.admitted(1);
+        let ends_it = |call: &u64| {
+            controller.ended(number, Duration::from_secs(call % 2 * 2 * mean), Outcome::Success);
+            controller.admitted(0) != number
+        };
+        let count = (1..10_000).find(ends_it).unwrap();
+        assert!(calls.contains(&count), "{count} calls of {mean} s");
+    }
+}
+
+#[test]
 fn under_overload_it_halves_while_that_helps_and_again_forty_windows_later() {
     let mut controller = controller(160);
-    // Down to 60% is not enough of a fall, so that is the baseline.
-    assert_eq!(limits(&mut controller, [180, 100, 60]), [80, 40, 60]);
-    assert_eq!(limits(&mut controller, [90; 38]), [60; 38]);
-    assert_eq!(limits(&mut controller, [90]), [30]);
+    // The last window is no quicker than the one before, so that is the baseline.
+    assert_eq!(limits(&mut controller, [180, 90, 60, 60]), [80, 40, 20, 80]);
+    assert_eq!(limits(&mut controller, [90; 38]), [80; 38]);
+    // This time the first halving finds the baseline as it was.
+    assert_eq!(limits(&mut controller, [90, 60]), [40, 80]);
+}
+
+/// One at a limit of 300, whose probe has just measured the baseline.
+fn just_probed() -> Controller {
+    let mut controller = controller(300);
+    assert_eq!(limits(&mut controller, [180, BASELINE, BASELINE]), [150, 75, 300]);
+    controller
+}
+
+#[test]
+fn it_is_saturated_from_a_limit_that_leaves_a_queue_until_a_higher_one_leaves_none() {
+    let mut controller = just_probed();
+    let steps = [225, BASELINE, BASELINE].map(|latency| {
+        let [limit] = limits(&mut controller, [latency]);
+        (limit, controller.is_saturated())
+    });
+    assert_eq!(steps, [(240, true), (360, true), (540, false)]);
 }
 
 #[test]
 fn it_measures_the_baseline_again_at_once_if_halving_the_limit_brought_no_relief() {
-    let just_probed = || {
-        let mut controller = controller(400);
-        assert_eq!(limits(&mut controller, [180, BASELINE]), [200, 300]);
-        controller
-    };
     // Each of these windows takes a fifth off, until the limit is under 150.
-    assert_eq!(limits(&mut just_probed(), [225; 6]), [240, 192, 154, 123, 62, 93]);
+    assert_eq!(limits(&mut just_probed(), [225; 6]), [240, 192, 154, 124, 62, 186]);
     assert_eq!(limits(&mut just_probed(), [450, 225]), [150, 120]);
 }
