@@ -18,24 +18,6 @@ const LATER: Span = 0.2..2.0;
 const ALL: Range<usize> = 0..usize::MAX;
 const ALL_ANSWERED: Bound = Answers(0.999, (0.0, Duration::ZERO));
 
-/// The rows that do not yet reach their bounds, by scenario and calls a second. `docs/overload.md`
-/// describes them. They are still reported, and fail if they get much worse.
-pub(super) const KNOWN_SHORTFALLS: &[(&str, f64)] = &[
-    ("throttled", 1.0),
-    ("writes are shed", 1.0),
-    ("half are shed at random", 1.0),
-    ("a little too much", 1.0),
-    ("a little too much", 100.0),
-    ("three times the load", 1.0),
-    ("three times the load", 2000.0),
-    ("ten times the load", 2000.0),
-    ("overloaded from the start", 1.0),
-    ("overloaded from the start", 2000.0),
-    ("a noisy caller", 1.0),
-    ("one caller alone", 1.0),
-    ("overload under long polls", 1.0),
-];
-
 pub(super) fn all() -> Vec<Scenario> {
     [healthy(), one_part(), shedding(), overload(), outages(), cached()].concat()
 }

@@ -40,7 +40,7 @@ pub(crate) struct Options {
     chart: Option<PathBuf>,
 }
 
-/// Prints the worst run of each scenario at each scale, and fails if any newly falls short.
+/// Prints the worst run of each scenario at each scale, and fails if any falls short.
 pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
     let is_wanted = |scenario: &Scenario| {
         options.names.is_empty() || options.names.iter().any(|name| scenario.name.contains(name))
@@ -51,22 +51,17 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
         .filter(|scale| options.rate.is_empty() || options.rate.contains(&scale.rate))
         .collect();
     println!("{HEADING}");
-    let (mut short, mut known, mut drawn) = (0, 0, Vec::new());
+    let (mut short, mut drawn) = (0, Vec::new());
     for scenario in &scenarios {
         for scale in &scales {
             let score = worst(scenario, scale, options.seeds).ok_or("no seed was run")?;
-            if score.shortfall().is_some() {
-                *(if score.is_known_shortfall() { &mut known } else { &mut short }) += 1;
-            }
+            short += usize::from(score.shortfall().is_some());
             println!("{score}");
             drawn.extend((scale.rate == SCALES[1].rate).then(|| (scenario.name, score.shares())));
         }
     }
     if let Some(file) = options.chart.as_ref().filter(|_| !drawn.is_empty()) {
         chart::draw(&drawn, file)?;
-    }
-    if known > 0 {
-        println!("{known} rows fall short, and are known to");
     }
     match (short, scenarios.len() * scales.len()) {
         (_, 0) => Err("no scenario has such a name and rate".into()),

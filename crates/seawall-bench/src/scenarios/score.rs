@@ -5,7 +5,6 @@ use std::{fmt, time::Duration};
 use super::{
     best,
     callers::{Call, calls},
-    list::KNOWN_SHORTFALLS,
     scenario::Bound,
     simulation::{Results, Run},
 };
@@ -18,9 +17,6 @@ pub(super) const HEADING: &str = concat!(
 /// How far the defaults may be below no layer at all, and how near to the best they must come.
 const TOLERATED_HARM: f64 = 0.01;
 const SHARE_OF_BEST: f64 = 0.95;
-/// The same, for a row that is known to fall short.
-const KNOWN_HARM: f64 = 0.03;
-const KNOWN_SHARE_OF_BEST: f64 = 0.85;
 /// The share of an outage's calls that may reach the origin.
 const UNSPARED: f64 = 0.1;
 const RECOVERY: Duration = Duration::from_secs(5);
@@ -52,13 +48,6 @@ impl<'a> Score<'a> {
     pub(super) fn margin(&self) -> f64 {
         let [nothing, guarded, best] = self.shares();
         guarded - (nothing - TOLERATED_HARM).max(best * SHARE_OF_BEST)
-    }
-
-    /// Whether the row is listed as falling short, and is no worse than such a row may be.
-    pub(super) fn is_known_shortfall(&self) -> bool {
-        let [nothing, guarded, best] = self.shares();
-        KNOWN_SHORTFALLS.contains(&(self.run.scenario.name, self.run.scale.rate))
-            && guarded >= (nothing - KNOWN_HARM).max(best * KNOWN_SHARE_OF_BEST)
     }
 
     pub(super) fn shortfall(&self) -> Option<String> {

@@ -1,7 +1,10 @@
 //! One method's dependency turns slow, and its calls take the workers that another needs.
 //!
 //! With no limits every call is slow, though most just make it. With them, items stay fast, and
-//! reviews take turns at half of the workers until one attempt finds the trouble over.
+//! reviews take turns at half of the workers until one attempt finds the trouble over. Both sides answer
+//! nearly all that can be: a review that is due over a second before the trouble ends is lost anyway.
+//!
+//! The preset's own limit does not suit this, for reviews that hang would take all its permits.
 
 use std::{ops::Range, time::Duration};
 
