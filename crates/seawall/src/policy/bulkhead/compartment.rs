@@ -31,7 +31,7 @@ use crate::{
 pub(super) enum Control {
     Fixed(usize),
     Adaptive(Mutex<Controller>),
-    Automatic(Mutex<Automatic>),
+    Automatic(Box<Mutex<Automatic>>),
 }
 
 #[derive(Debug)]

@@ -148,7 +148,9 @@ impl Settings {
     pub(super) fn compartment(&self, in_flight: &Gauge) -> Arc<Compartment> {
         let control = match self.adapt_within {
             Some(range) => Control::Adaptive(Mutex::new(Controller::new(range, self.limit()))),
-            None if self.is_automatic() => Control::Automatic(Mutex::new(Automatic::new())),
+            None if self.is_automatic() => {
+                Control::Automatic(Box::new(Mutex::new(Automatic::new())))
+            }
             None => Control::Fixed(self.limit()),
         };
         Compartment::new(control, self, Some(in_flight.clone()))
