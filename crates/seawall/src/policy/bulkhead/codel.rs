@@ -176,3 +176,25 @@ impl Codel {
         self.growth.take_if(|_| deviations <= 0.0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each interval serves ten calls, and has the next of these numbers of arrivals.
+    fn is_ever_cut(arrivals: &[u32]) -> bool {
+        let (mut codel, mut now) = (Codel::default(), Instant::now());
+        arrivals.iter().cycle().take(24).any(|arrived| {
+            let since = now;
+            now += INTERVAL;
+            codel.judge(Counts { since, arrived: f64::from(*arrived), served: 10.0 }, now);
+            codel.discipline == Discipline::Cut
+        })
+    }
+
+    #[test]
+    fn the_same_growth_is_cut_if_it_is_steady_and_not_if_it_comes_in_bursts() {
+        assert!(is_ever_cut(&[14, 13, 13]));
+        assert!(!is_ever_cut(&[20, 20, 0]));
+    }
+}
