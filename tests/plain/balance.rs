@@ -380,3 +380,55 @@ async fn a_new_endpoint_ramps_up_unless_that_is_turned_off() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn among_many_endpoints_those_that_are_out_get_nothing_and_the_rest_share_evenly() {
+    for (builder, even) in
+        [(Balancer::round_robin(), 100..=100), (Balancer::least_loaded(), 60..=140)]
+    {
+        for well in [90, 2] {
+            let origins: Vec<_> = (0..100).map(|_| Origin::new()).collect();
+            let named =
+                origins.iter().enumerate().map(|(at, origin)| (format!("{at:03}"), origin.clone()));
+            let balancer = builder.clone().over(named).unwrap();
+            let passing: Vec<_> =
+                origins[..well].iter().map(|origin| origin.calls.clone()).collect();
+            // Each origin is told from the others by its count, which starts at one for those that are well.
+            passing.iter().for_each(|calls| drop(calls.enter()));
+            balancer
+                .check_health(secs(1), async |origin: Origin| origin.calls.count() > 0)
+                .unwrap();
+            sleep(secs(20)).await;
+
+            fastrand::seed(1);
+            for _ in 0..100 * well {
+                call(&balancer.service(), Job::OK).await.unwrap();
+            }
+            assert!(
+                passing.iter().all(|calls| even.contains(&(calls.count() - 1))),
+                "{well} are well"
+            );
+            assert!(origins[well..].iter().all(|origin| origin.calls.count() == 0));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn among_many_endpoints_new_ones_start_slowly() {
+    let (old, new) = (Origin::new(), Origin::new());
+    let balancer = Balancer::least_loaded()
+        .over((0..50).map(|at| (format!("old {at}"), old.clone())))
+        .unwrap();
+    sleep(secs(20)).await;
+    call(&balancer.service(), Job::OK).await.unwrap();
+    (0..50).for_each(|at| balancer.insert(&format!("new {at}"), new.clone()));
+    fastrand::seed(1);
+    for (pause, expected) in [(0, 20..100), (10, 400..600)] {
+        sleep(secs(pause)).await;
+        let before = new.calls.count();
+        for _ in 0..1000 {
+            call(&balancer.service(), Job::OK).await.unwrap();
+        }
+        assert!(expected.contains(&(new.calls.count() - before)), "{}", new.calls.count() - before);
+    }
+}

@@ -16,6 +16,7 @@
 //!   or for a cache hit not at all.
 //! - Allocations are those of seawall's whole call, counted in a run that is not timed.
 
+mod balance;
 mod case;
 mod contest;
 mod driver;

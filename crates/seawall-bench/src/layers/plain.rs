@@ -10,7 +10,7 @@ use tower::{
 use tower_resilience::{
     bulkhead::BulkheadLayer, cache::CacheLayer, circuitbreaker::CircuitBreakerLayer,
     coalesce::CoalesceLayer, fallback::FallbackLayer, ratelimiter::RateLimiterLayer,
-    timelimiter::TimeLimiterLayer,
+    retry::RetryLayer, timelimiter::TimeLimiterLayer,
 };
 
 use super::{
@@ -47,7 +47,7 @@ pub(super) fn echo<E>() -> Origin<impl Fn(u32) -> u32 + Clone, E> {
     Origin::new(identity)
 }
 
-fn contest(
+pub(super) fn contest(
     seawall: impl Service<u32, Response = u32> + Clone + Send + 'static,
     peer: impl Service<u32, Response = u32> + Clone + Send + 'static,
     expect: Expect,
@@ -100,6 +100,12 @@ pub(super) fn timeout() -> Result<Contest, BoxError> {
 pub(super) fn fallback() -> Result<Contest, BoxError> {
     let seawall = Fallback::value(NO_KEY).build()?.layer(echo::<BoxError>());
     let peer = FallbackLayer::<u32, u32, SharedError>::value(NO_KEY).layer(echo::<SharedError>());
+    Ok(contest(seawall, peer, Expect::Admitted))
+}
+
+pub(super) fn retry() -> Result<Contest, BoxError> {
+    let seawall = Retry::builder().safe_if(|_: &u32| true).build()?.layer(echo::<BoxError>());
+    let peer = RetryLayer::<u32, u32, SharedError>::builder().build().layer(echo::<SharedError>());
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 

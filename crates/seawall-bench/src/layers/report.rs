@@ -10,7 +10,7 @@ pub(super) struct Row {
 }
 
 pub(super) fn heading() -> &'static str {
-    "case           threads  bare ns  seawall ns  peer ns  peer               ratio  allocs"
+    "case              threads  bare ns  seawall ns  peer ns  peer               ratio  allocs"
 }
 
 impl Row {
@@ -18,7 +18,7 @@ impl Row {
         let Self { case, threads, figures: Figures { seawall_ns, peer_ns, bare_ns, .. } } = *self;
         let (peer, ratio, allocs) = (case.peer(), peer_ns / seawall_ns, self.allocations());
         format!(
-            "{case:<14} {threads:>7} {bare_ns:>8.1} {seawall_ns:>11.1} {peer_ns:>8.1}  \
+            "{case:<17} {threads:>7} {bare_ns:>8.1} {seawall_ns:>11.1} {peer_ns:>8.1}  \
              {peer:<16} {ratio:>6.2}× {allocs:>7}"
         )
     }

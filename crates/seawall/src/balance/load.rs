@@ -53,7 +53,8 @@ impl PeakEwma {
 
     /// How many times its load counts, for the calls that it has lately failed or refused.
     pub(super) fn penalty_factor(&self, now: Tick) -> f64 {
-        PENALTY_FACTOR.powf((self.penalties(now) - 1.0).max(0.0))
+        let penalties = self.penalties(now);
+        if penalties > 1.0 { PENALTY_FACTOR.powf(penalties - 1.0) } else { 1.0 }
     }
 
     pub(super) fn record(&mut self, took: Duration, outcome: Outcome, now: Tick) {
@@ -62,7 +63,8 @@ impl PeakEwma {
         match outcome {
             Outcome::Success => {
                 self.note_latency(took.max(1e-6), now);
-                self.penalties = Some((penalties * PENALTIES_KEPT_BY_SUCCESS, now));
+                self.penalties =
+                    (penalties > 0.0).then_some((penalties * PENALTIES_KEPT_BY_SUCCESS, now));
             }
             // All that is known is that it would have taken longer.
             Outcome::Abandoned => self.note_latency(took.max(known.unwrap_or(0.0)), now),

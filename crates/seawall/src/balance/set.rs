@@ -5,7 +5,7 @@ use std::{
     num::NonZeroU32,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
 };
 
@@ -26,6 +26,8 @@ use crate::key::Digest;
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
+/// Among more endpoints than this, a call draws a few and does not look at all.
+const MANY: usize = 16;
 
 pub(super) struct EndpointSet<S> {
     pub(super) settings: Settings,
@@ -37,6 +39,8 @@ pub(super) struct EndpointSet<S> {
     /// Whether health checks run, so that an endpoint must pass one before it gets calls.
     pub(super) is_checked: AtomicBool,
     chooser: Chooser,
+    /// How warm the warmest endpoint was when they were last all looked at.
+    warmest: AtomicU32,
     pub(super) metrics: Arc<AdmissionMetrics>,
 }
 
@@ -50,6 +54,7 @@ impl<S> EndpointSet<S> {
             settings,
             members: ArcSwap::default(),
             chooser: Chooser::default(),
+            warmest: AtomicU32::new(RAMP_STEPS),
         }
     }
 
@@ -130,19 +135,38 @@ impl<S> EndpointSet<S> {
         S: Clone,
     {
         let (members, attempt) = (self.members.load(), Attempt::current());
-        self.peers.calls.fetch_add(1, Relaxed);
+        let calls = self.peers.calls.fetch_add(1, Relaxed);
         let all = members.iter().map(|member| &*member.stats).enumerate();
         let all = all.filter(|(_, stats)| !refused.contains(&stats.id));
         let healthy = all.clone().filter(|(_, stats)| stats.is_healthy());
         let is_checked = self.is_checked.load(Relaxed);
-        let available = healthy.clone().filter(|(_, stats)| {
+        let is_ready = |stats: &EndpointStats| {
             (!is_checked || stats.has_been_checked()) && stats.breaker.would_admit()
-        });
+        };
+        let available = healthy.clone().filter(|(_, stats)| is_ready(stats));
 
-        let is_warm = self.slow_start(available.clone().map(|(_, stats)| stats), key, &attempt);
+        let may_draw = members.len() > MANY && refused.is_empty() && !attempt.is_repeat();
+        // All are looked at once in as many calls as there are endpoints, which costs each call little.
+        let looks_at_all = !may_draw || calls.is_multiple_of(members.len() as u64);
+        let is_warm = self.slow_start(
+            looks_at_all.then(|| available.clone().map(|(_, stats)| stats)),
+            key,
+            &attempt,
+        );
+        let draw = || {
+            let candidate = |index: usize| {
+                Some(&*members[index].stats)
+                    .filter(|it| it.is_healthy() && is_ready(it) && is_warm(it))
+            };
+            self.chooser.draw(self.settings.strategy, members.len(), candidate, &self.peers)
+        };
         let admit = |_| {
+            let warm = || available.clone().filter(|(_, stats)| is_warm(stats));
+            // The warmest may have gone since it was seen.
             let index =
-                self.choose(available.clone().filter(|(_, stats)| is_warm(stats)), key, &attempt)?;
+                may_draw.then(draw).flatten().or_else(|| self.choose(warm(), key, &attempt));
+            let index = index
+                .or_else(|| self.choose(available.clone().filter(|_| may_draw), key, &attempt))?;
             Some((index, members[index].stats.breaker.try_acquire().ok()?))
         };
         // Whether to stop calling altogether is for a breaker further out to decide.
@@ -167,20 +191,27 @@ impl<S> EndpointSet<S> {
 
     /// Says which endpoints are warm enough for this call. One that is warming up is so for a growing
     /// share of calls, or of keys, measured against the warmest that has room to stand in for it.
+    /// Without the endpoints that are `available`, it goes by the warmest that it last saw.
     fn slow_start<'a, I: Iterator<Item = &'a EndpointStats>>(
         &self,
-        available: I,
+        available: Option<I>,
         key: Option<Digest>,
         attempt: &Attempt,
     ) -> impl Fn(&EndpointStats) -> bool + use<S, I> {
         let time = self.settings.slow_start;
         let least = (self.peers.is_ramping.load(Relaxed) && !attempt.is_repeat()).then(|| {
             let now = Instant::now();
-            if self.peers.members.load().iter().all(|stats| stats.ramp(time, now) == RAMP_STEPS) {
-                self.peers.is_ramping.store(false, Relaxed);
-            }
-            let with_room = available.filter(|stats| !stats.history.lock().is_strained());
-            let warmest = with_room.map(|stats| stats.ramp(time, now)).max().unwrap_or(1);
+            let look = |available: I| {
+                if self.peers.members.load().iter().all(|stats| stats.ramp(time, now) == RAMP_STEPS)
+                {
+                    self.peers.is_ramping.store(false, Relaxed);
+                }
+                let with_room = available.filter(|stats| !stats.history.lock().is_strained());
+                let warmest = with_room.map(|stats| stats.ramp(time, now)).max().unwrap_or(1);
+                self.warmest.store(warmest, Relaxed);
+                warmest
+            };
+            let warmest = available.map_or_else(|| self.warmest.load(Relaxed), look);
             (key.map_or_else(|| fastrand::u32(..), |key| key.0[15].into()) % warmest, now)
         });
         move |stats| least.is_none_or(|(least, now)| stats.ramp(time, now) > least)
@@ -193,8 +224,11 @@ impl<S> EndpointSet<S> {
         key: Option<Digest>,
         attempt: &Attempt,
     ) -> Option<usize> {
-        let farthest = candidates.clone().map(|(_, stats)| attempt.distance(stats.id)).max()?;
-        let untried = candidates.filter(|(_, stats)| attempt.distance(stats.id) == farthest);
+        let distance = |(_, stats): &(usize, &EndpointStats)| attempt.distance(stats.id);
+        let farthest =
+            attempt.is_repeat().then(|| candidates.clone().map(|it| distance(&it)).max());
+        let untried =
+            candidates.filter(|it| farthest.is_none_or(|farthest| Some(distance(it)) == farthest));
         self.chooser.choose(self.settings.strategy, untried, key, attempt.is_repeat(), &self.peers)
     }
 }

@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 use super::{endpoint::EndpointStats, load::Tick, outlier::Peers};
 use crate::key::Digest;
 
+/// With half the endpoints out, so many draws fail to give two about once in 4,000 calls.
+const MAX_DRAWS: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Strategy {
     RoundRobin,
@@ -56,6 +59,34 @@ impl Chooser {
         chosen.map(|(index, _)| index)
     }
 
+    /// As [`choose`](Self::choose) among `count` endpoints, in a time that does not grow with that.
+    /// `None` if the strategy must see them all, or if too many that it drew were no candidates.
+    pub(super) fn draw<'a>(
+        &self,
+        strategy: Strategy,
+        count: usize,
+        candidate: impl Fn(usize) -> Option<&'a EndpointStats>,
+        peers: &Peers,
+    ) -> Option<usize> {
+        let with_index = |index| Some((index, candidate(index)?));
+        match strategy {
+            Strategy::RoundRobin => {
+                // It goes on for as long as it takes, since endpoints that are out may be neighbours.
+                (0..count)
+                    .map(|_| self.turn.fetch_add(1, Relaxed) % count)
+                    .find(|at| candidate(*at).is_some())
+            }
+            Strategy::LeastLoaded => {
+                let mut drawn =
+                    (0..MAX_DRAWS).map(|_| fastrand::usize(..count)).filter_map(with_index);
+                let one = drawn.next()?;
+                let other = drawn.find(|other| other.0 != one.0)?;
+                Some(if is_less_loaded(other.1, one.1, peers.now()) { other.0 } else { one.0 })
+            }
+            Strategy::Weighted | Strategy::Hashed => None,
+        }
+    }
+
     /// Each gains its weight in credit, and the one with the most pays for all.
     fn most_owed<'a>(
         &self,
@@ -85,13 +116,14 @@ fn score(stats: &EndpointStats, key: Digest) -> f64 {
 
 /// An endpoint that has not answered yet is taken to be as fast as the other.
 fn is_less_loaded(one: &EndpointStats, other: &EndpointStats, now: Tick) -> bool {
-    let latency = |stats: &EndpointStats| stats.load.lock().latency(now);
-    let (own, others) = latency(one).zip(latency(other)).unwrap_or((1.0, 1.0));
-    let load = |stats: &EndpointStats, latency: f64| {
-        latency.max(1e-6)
-            * stats.load.lock().penalty_factor(now)
-            * (stats.in_flight.load(Relaxed) + 1) as f64
+    let [(own, own_penalty), (others, others_penalty)] = [one, other].map(|stats| {
+        let load = stats.load.lock();
+        (load.latency(now), load.penalty_factor(now))
+    });
+    let (own, others) = own.zip(others).unwrap_or((1.0, 1.0));
+    let load = |stats: &EndpointStats, latency: f64, penalty: f64| {
+        latency.max(1e-6) * penalty * (stats.in_flight.load(Relaxed) + 1) as f64
             / f64::from(stats.weight.get())
     };
-    load(one, own) < load(other, others)
+    load(one, own, own_penalty) < load(other, others, others_penalty)
 }
