@@ -4,7 +4,7 @@ use seawall::{
     http::{RejectedBy, problem_json},
     prelude::*,
 };
-use seawall_testkit::{Logs, call, http::Answer, secs};
+use seawall_testkit::{Logs, call, http::Answer, redis::free_port, secs};
 use serde_json::{Value, json};
 use tracing::Level;
 
@@ -90,4 +90,64 @@ async fn a_route_that_the_default_breaker_shuts_out_is_named_once() {
     }
     let text = logs.text();
     assert!(text.lines().count() == 1 && text.contains("/broken/{id}"), "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_is_never_given_what_was_worded_for_another() {
+    let stack =
+        Stack::builder().cache(HttpCache::builder().public().default_ttl(secs(5))).timeout(secs(1));
+    let app = hung().layer(stack.build().unwrap().http().render_with(problem_json));
+    let ask = async |id| {
+        let request = Request::get("/items/7").header("x-request-id", id).body(Body::empty());
+        let answer = Answer::read(call(&app, request.unwrap()).await.unwrap()).await.unwrap();
+        (
+            answer.status.as_u16(),
+            serde_json::from_str::<Value>(&answer.text).unwrap()["request_id"].clone(),
+        )
+    };
+    assert_eq!(tokio::join!(ask("ann"), ask("bob")), ((504, json!("ann")), (504, json!("bob"))));
+}
+
+#[tokio::test]
+async fn layers_and_upstreams_further_in_word_their_rejections_alike() {
+    let dead =
+        Balancer::round_robin().over_urls([format!("http://127.0.0.1:{}", free_port())]).unwrap();
+    let limited = RateLimit::per_hour(1).build().unwrap().http().layer(dead.http().service());
+    let app = Stack::server().build().unwrap().http().render_with(problem_json).layer(limited);
+    for (status, layer) in [(502, "upstream"), (429, "rate_limit")] {
+        let response = call(&app, request("/")).await.unwrap();
+        assert_eq!(&*response.extensions().get::<RejectedBy>().unwrap().layer, layer);
+        let problem: Value =
+            serde_json::from_str(&Answer::read(response).await.unwrap().text).unwrap();
+        assert_eq!((&problem["status"], &problem["request_id"]), (&json!(status), &json!("a\"b")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_no_router_has_named_shows_only_plain_words() {
+    let service = RateLimit::per_hour(1).build().unwrap().http().layer(Router::<()>::new());
+    call(&service, request("/")).await.unwrap();
+    for (target, route) in [
+        (
+            "http://shop.test:81/v2/users/ada@example.com/orders",
+            "shop.test:81/v2/users/{id}/orders",
+        ),
+        ("/hook/XkQpLmZrTwVbNcHs", "/hook/{id}"),
+        ("/reset/a.b1c2.9zz/7", "/reset/{id}/{id}"),
+        (&"/a".repeat(9999), &"/a".repeat(64)),
+    ] {
+        let response = call(&service, request(target)).await.unwrap();
+        assert_eq!(
+            response.extensions().get::<RejectedBy>().unwrap().route.as_deref(),
+            Some(route)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_pool_names_itself() {
+    let app = Router::new().fallback(async || tokio::time::sleep(secs(1)).await);
+    let app = IsolatedPool::threads(1).queue(0).name("pool").build().unwrap().http().layer(app);
+    let (_, refused) = tokio::join!(call(&app, request("/")), call(&app, request("/")));
+    assert_eq!(&*refused.unwrap().extensions().get::<RejectedBy>().unwrap().layer, "pool");
 }

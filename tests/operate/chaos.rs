@@ -5,6 +5,7 @@ use seawall::{
     admin::{Command, Watched},
     chaos::ChaosBuilder,
     prelude::*,
+    settings::Configurable,
 };
 use seawall_testkit::{
     Calls, Job, Logs, Origin, call,
@@ -101,10 +102,11 @@ async fn a_file_puts_it_on_one_route_and_switches_it_while_it_says_so_loudly() {
 }
 
 #[tokio::test]
-async fn an_operator_switches_it() {
+async fn an_operator_switches_it_and_a_reload_that_changes_nothing_leaves_it_so() {
     let chaos = Chaos::builder().errors(1.0).disabled().build().unwrap();
     for is_on in [true, false] {
         chaos.command(Command::Enable(is_on)).unwrap().await.unwrap();
+        chaos.update(chaos.settings());
         assert_eq!(call(&chaos.layer(Origin::new()), Job::OK).await.is_err(), is_on);
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use seawall::{
     Error, Rejection,
     key::PerRequest,
-    limit::{Cost, Ending, Plan, RateLimitBuilder},
+    limit::{Cost, Ending, Plan, PlanLookup, RateLimitBuilder},
     prelude::*,
 };
 use seawall_testkit::{Calls, Job, Origin, call, ms, rejection, secs, spawn_all};
@@ -230,17 +230,20 @@ async fn a_handle_waits_for_its_turn_and_holds_nothing_if_it_leaves() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_is_looked_up_once_and_a_failed_lookup_leaves_a_key_on_its_latest() {
     let (lookups, is_down) = (Calls::default(), Arc::new(AtomicBool::new(false)));
-    let plans = Cache::builder().build().unwrap();
     let (counted, down) = (lookups.clone(), is_down.clone());
     let load = move |_tenant: u32| {
         let (_lookup, is_down) = (counted.enter(), down.load(Relaxed));
         async move {
             sleep(ms(50)).await;
-            if is_down { Err(io::Error::other("down")) } else { Ok(Some(Plan::per_day(30))) }
+            if is_down { Err(io::Error::other("down")) } else { Ok(30u32) }
         }
     };
-    let limit =
-        by_key(RateLimit::per_day(2)).plan_from(&plans, |job| Some(job.key), load).build().unwrap();
+    let lookup =
+        PlanLookup::new(Cache::builder().build().unwrap(), |job: &Job| Some(job.key), load);
+    let each_second =
+        RateLimit::per_second(99).plan_from(&lookup, |count| Some(Plan::per_second(count * 9)));
+    let daily = RateLimit::per_day(2).plan_from(&lookup, |count| Some(Plan::per_day(*count)));
+    let limit = each_second.and(daily).by_key(|job: &Job| job.key).build().unwrap();
     assert_eq!(
         [admitted(&limit, Job::OK, 10).await, admitted(&limit, Job::OK, 10).await],
         [10, 10]
@@ -254,13 +257,17 @@ async fn a_plan_is_looked_up_once_and_a_failed_lookup_leaves_a_key_on_its_latest
         [admitted(&limit, Job::OK, 20).await, admitted(&limit, Job::OK.key(1), 20).await],
         [10, 2]
     );
+    let before = lookups.count();
+    admitted(&limit, Job::OK, 1).await;
+    assert_eq!(lookups.count(), before, "a key that has just failed is left alone");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lookup_that_hangs_costs_a_call_one_second() {
-    let (plans, start) = (Cache::builder().build().unwrap(), Instant::now());
+    let (plans, start) = (Cache::<u32, Option<Plan>>::builder().build().unwrap(), Instant::now());
     let hang = |_: u32| std::future::pending::<io::Result<_>>();
-    let limit = RateLimit::per_day(2).plan_from(&plans, |job: &Job| Some(job.key), hang);
+    let limit = RateLimit::per_day(2)
+        .plan_from(&PlanLookup::new(plans, |job: &Job| Some(job.key), hang), |plan| *plan);
     assert_eq!(
         (admitted(&limit.build().unwrap(), Job::OK, 5).await, start.elapsed()),
         (2, secs(1))

@@ -140,3 +140,33 @@ async fn a_waiter_takes_over_from_a_leader_that_leaves() {
     leader.abort();
     assert_eq!(waiter.await.unwrap(), "loaded");
 }
+
+#[tokio::test]
+async fn a_response_that_varies_by_a_header_that_the_client_adds_is_not_stored() {
+    let echo = async |headers: HeaderMap| {
+        let user = headers[AUTHORIZATION].to_str().unwrap().to_owned();
+        ([("cache-control", "max-age=600"), ("vary", "authorization")], user)
+    };
+    let api = Api::start(Router::new().fallback(echo)).await;
+    let stack = Stack::client()
+        .cache(HttpCache::builder().partition_by_header("x-tenant"))
+        .build()
+        .unwrap();
+    for user in ["ann", "bob"] {
+        let defaults = HeaderMap::from_iter([(AUTHORIZATION, user.parse().unwrap())]);
+        let web = guarded(api.builder().default_headers(defaults), &stack);
+        assert_eq!(text(web.get(api.url("/")).header("x-tenant", "shop")).await, user);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_redirect_cannot_be_followed_still_invalidates() {
+    let dead = format!("https://127.0.0.1:{}/", seawall_testkit::redis::free_port());
+    let page = counter(&Calls::default(), &[("cache-control", "public, max-age=600")]);
+    let write = axum::routing::post(async move || Redirect::to(&dead)).get_service(page);
+    let api = Api::start(Router::new().route("/", write)).await;
+    let web = api.client(&Stack::client().cache(HttpCache::builder()).build().unwrap());
+    assert_eq!(text(web.get(api.url("/"))).await, "1");
+    assert!(web.post(api.url("/")).send().await.unwrap_err().is_connect());
+    assert_eq!(text(web.get(api.url("/"))).await, "2");
+}

@@ -227,3 +227,33 @@ fn bad_settings_are_named_and_no_key_is_shown() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_get_is_sent_again_when_the_server_hangs_up_without_a_word() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let authority = seawall_testkit::tls::Authority::named("test authority");
+    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(
+        authority.issue("127.0.0.1").server(None),
+    ));
+    let (listener, address) = seawall_testkit::http::listen().await;
+    let _server = seawall_testkit::Running::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let mut stream = acceptor.accept(socket).await.unwrap();
+            _ = stream.read(&mut [0; 4096]).await;
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+            stream.flush().await.unwrap();
+            _ = stream.read(&mut [0; 4096]).await;
+        }
+    });
+    let tls = seawall::balance::Tls::builder().ca_pem(authority.pem()).build().unwrap();
+    let balancer =
+        Balancer::least_loaded().tls(tls).over_urls([format!("https://{address}")]).unwrap();
+    for _ in 0..3 {
+        let request = http::Request::new(axum::body::Body::empty());
+        assert_eq!(
+            seawall_testkit::call(&balancer.http().service(), request).await.unwrap().status(),
+            200
+        );
+    }
+}

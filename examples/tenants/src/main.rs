@@ -12,7 +12,7 @@ use axum::{
     Extension, Router,
     body::Body,
     extract::{ConnectInfo, Path, Request, State},
-    http::{StatusCode, header::RETRY_AFTER},
+    http::StatusCode,
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -20,9 +20,9 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use seawall::{
     ConfigError,
-    http::Parts,
+    http::{Parts, response_for},
     key::PerRequest,
-    limit::{Cost, Ending},
+    limit::{Cost, Ending, PlanLookup},
     prelude::*,
 };
 use tokio::{net::TcpListener, time::sleep};
@@ -59,9 +59,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 fn app(redis: Option<Redis>) -> Result<Router, ConfigError> {
     let tenant = |head: &Parts| head.extensions.get::<Tenant>().copied();
-    let plans = Cache::serde_builder().build()?;
+    let plans =
+        PlanLookup::new(Cache::serde_builder().name("plans").build()?, tenant, database::plan_of);
     // The estimate holds back calls that run at the same time, until their real cost is known.
-    let words = RateLimit::per_day(100).name("words").plan_from(&plans, tenant, database::plan_of);
+    let words = RateLimit::per_day(100).name("words").plan_from(&plans, |plan| *plan);
     let words = words.cost_by(|_: &Parts| 10).metered();
     let mut quotas = RateLimit::per_second(10).name("calls").and(words).by_key(tenant);
     quotas = quotas.refund_if(Ending::Failed).quota_headers();
@@ -132,10 +133,7 @@ async fn log_in(
         Err(seawall::Error::Inner(_)) => {
             (StatusCode::UNAUTHORIZED, "wrong password\n").into_response()
         }
-        Err(seawall::Error::Rejected(why)) => {
-            let seconds = why.retry_after().unwrap_or_default().as_secs() + 1;
-            (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds)], "locked\n").into_response()
-        }
+        Err(seawall::Error::Rejected(why)) => response_for(&why).into_response(),
     }
 }
 

@@ -132,7 +132,9 @@ impl Refusal {
         Self { is_first: true, ..self }
     }
 
-    fn tell<Res, Err>(self, call: &impl Call<Res, Err>) -> Result<Res, Err> {
+    /// Counts it, logs it, and gives the result that tells the caller. A layer that calls
+    /// [`Decision::decided`] itself ends with this.
+    pub fn tell<Res, Err>(self, call: &impl Call<Res, Err>) -> Result<Res, Err> {
         if let (true, Some(by), Some(route)) = (self.is_first, &self.by, call.route()) {
             tracing::warn!(layer = &**by.layer(), %route, cause = self.why.as_str(), "now rejecting calls");
         }

@@ -75,6 +75,11 @@ pub trait Call<Res, Err> {
         self.reject(why)
     }
 
+    /// The same, for a call that waited for one that was rejected, and has been counted.
+    fn reject_as_another_was(&self, why: Rejection) -> Result<Res, Err> {
+        self.reject(why)
+    }
+
     /// A response with this HTTP status that passes for the service's own, if responses have statuses.
     fn imitate(&self, _status: u16) -> Option<Res> {
         None

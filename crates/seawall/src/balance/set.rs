@@ -47,7 +47,7 @@ pub(super) struct EndpointSet<S> {
 impl<S> EndpointSet<S> {
     pub(super) fn new(settings: Settings) -> Self {
         Self {
-            metrics: AdmissionMetrics::new(&settings.name, &["no_endpoint"]),
+            metrics: AdmissionMetrics::new(&settings.name, &["no_endpoint", "denied"]),
             peers: Peers::new(settings.ejection.settings.has_no_thresholds()),
             changing: Mutex::default(),
             is_checked: AtomicBool::new(false),

@@ -4,9 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode,
+    Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode,
     header::{CACHE_CONTROL, CONTENT_LENGTH, EXPIRES},
-    request::Parts,
 };
 use seawall_core::{
     Cause, Ending, Outcome, QuotaUsage, Rejection,
@@ -28,6 +27,7 @@ use crate::{
         key::is_incoming,
         names::Names,
         pushback::{pushback, until_quota},
+        rejection::{KeptHead, Personal},
         render,
         route::RouteName,
     },
@@ -65,7 +65,7 @@ pub struct HttpCall {
     /// The web page that may read a rejection.
     origin: Option<Box<HeaderValue>>,
     /// For a `render` that reads it.
-    head: Option<Arc<Parts>>,
+    head: Option<KeptHead>,
     route: Option<RouteName>,
     pub(super) grpc_method: Option<GrpcMethod>,
     pub(crate) is_grpc: bool,
@@ -97,7 +97,9 @@ impl HttpCall {
             origin: protocol.settings().find_map(|it| it.cors_origins.allowed(request.headers())),
             head: protocol.kept_head(request),
             route: None,
-            is_outgoing_grpc: is_grpc && !is_incoming(request.extensions()),
+            is_outgoing_grpc: is_grpc
+                && (protocol.settings().any(|it| it.is_channel)
+                    || !is_incoming(request.extensions())),
             grpc_method: is_grpc.then(|| GrpcMethod::of(path)),
             is_grpc,
             is_read_only,
@@ -111,19 +113,35 @@ impl HttpCall {
         Self { route: Some(route), ..self }
     }
 
-    fn render<B>(&self, by: Option<RejectedBy>, why: Rejection) -> Response<Body<B>> {
-        let custom = self.custom.as_deref();
-        let (mut response, custom) = if self.is_grpc {
-            (render::grpc(&why), custom.map(|custom| &custom.render_grpc))
-        } else {
-            (render::http(&why), custom.map(|custom| &custom.render_http))
-        };
-        // A custom one may read this, and may also replace the whole response.
-        by.iter().for_each(|by| _ = response.extensions_mut().insert(by.clone()));
-        for render in custom.into_iter().flatten() {
-            render(&why, self.head.as_deref(), &mut response);
+    /// Has its rejections worded as those of a layer further out, if that has `render_with` and this has no words of its own.
+    #[inline]
+    pub(super) fn inheriting<B>(mut self, request: &Request<B>) -> Self {
+        if self.custom.as_ref().is_none_or(|own| own.render_http.is_empty()) {
+            self.head = request.extensions().get().cloned();
         }
-        by.into_iter().for_each(|by| _ = response.extensions_mut().insert(by));
+        self
+    }
+
+    fn render<B>(&self, by: Option<RejectedBy>, why: Rejection) -> Response<Body<B>> {
+        let (own, head) = (self.custom.as_deref(), self.head.as_ref().filter(|_| !self.is_grpc));
+        let (mut response, renders) = match head {
+            Some(kept) => (render::http(&why), Some(&kept.settings.render_http)),
+            None if self.is_grpc => (render::grpc(&why), own.map(|own| &own.render_grpc)),
+            None => (render::http(&why), own.map(|own| &own.render_http)),
+        };
+        let mut marks = Extensions::new();
+        if let Some(by) = by {
+            marks.insert(by);
+        }
+        if head.is_some() {
+            marks.insert(Personal);
+        }
+        // The user's closures may read these, and may also replace the whole response.
+        response.extensions_mut().clone_from(&marks);
+        for render in renders.into_iter().flatten() {
+            render(&why, head.map(|kept| &*kept.head), &mut response);
+        }
+        response.extensions_mut().extend(marks);
         if let Some(origin) = &self.origin {
             cors::allow(response.headers_mut(), origin);
         }
@@ -222,6 +240,15 @@ where
     fn reject_as(&self, layer: &Arc<str>, why: Rejection) -> Result<Response<Body<B>>, Err> {
         let route = self.route.as_ref().map(ToString::to_string);
         Ok(self.render(Some(RejectedBy { layer: layer.clone(), route }), why))
+    }
+
+    fn reject_as_another_was(&self, why: Rejection) -> Result<Response<Body<B>>, Err> {
+        let is_failure = why.outcome() == Outcome::Failure;
+        let mut response = self.render(None, why);
+        if is_failure {
+            response.extensions_mut().insert(CopiedFailure);
+        }
+        Ok(response)
     }
 
     fn imitate(&self, status: u16) -> Option<Response<Body<B>>> {

@@ -9,7 +9,7 @@ use tonic::{body::Body, transport::Error};
 use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use tower_layer::Layer;
 
-use super::{HttpLayer, delivery::Unserved, request::Resender, transport::unsent};
+use super::{HttpLayer, delivery::Unserved, render::LOCAL, request::Resender, transport::unsent};
 
 /// A tonic channel, or a balancer over several, behind any layers.
 ///
@@ -29,7 +29,7 @@ impl GuardedChannel {
     }
 }
 
-impl<L> HttpLayer<L> {
+impl<L: Clone> HttpLayer<L> {
     /// Puts the layer round a tonic channel.
     ///
     /// Unlike `layer`, this can read the channel's errors. A call that the server never saw, as when
@@ -47,18 +47,24 @@ impl<L> HttpLayer<L> {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let resending = service_fn(move |request| send(channel.clone(), request));
-        GuardedChannel::new(self.layer(GuardedChannel(BoxCloneSyncService::new(resending))))
+        GuardedChannel::new(
+            self.for_channel().layer(GuardedChannel(BoxCloneSyncService::new(resending))),
+        )
     }
 }
 
 async fn send<S>(mut channel: S, mut request: Request<Body>) -> Result<S::Response, Error>
 where
-    S: Service<Request<Body>, Error = Error>,
+    S: Service<Request<Body>, Response = Response<Body>, Error = Error>,
 {
     let mut kept = Resender::keep(&mut request);
     loop {
         let error = match channel.ready().await?.call(request).await {
-            Ok(response) => return Ok(response),
+            Ok(mut response) => {
+                // Only the layers round this may say that a rejection is the client's own.
+                response.headers_mut().remove(LOCAL);
+                return Ok(response);
+            }
             Err(error) => error,
         };
         let why = unsent(&error).filter(|why| *why != Unserved::Refused);

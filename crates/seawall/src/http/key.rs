@@ -9,7 +9,8 @@ use crate::{
     http::{
         ClientAddress,
         address::{caller, peer},
-        route::{WithoutIds, route},
+        grpc,
+        route::{route, shortened, without_ids},
     },
     key::Keyed,
 };
@@ -75,7 +76,7 @@ pub trait HttpKeyExt: Keyed<Parts> {
         self.reading(|extractor| {
             extractor.add_key(|head, hasher| write_text(&host(head)?.to_ascii_lowercase(), hasher));
             // What comes before an `@` is a user and a password.
-            extractor.descriptions.push(|head| host(head)?.rsplit('@').next().map(Into::into));
+            extractor.descriptions.push(|head| host(head)?.rsplit('@').next().map(shortened));
             extractor.key_by_service_if(|head| {
                 is_unaddressed(&head.uri, &head.headers, &head.extensions)
             });
@@ -88,7 +89,9 @@ pub trait HttpKeyExt: Keyed<Parts> {
     fn by_route(self) -> Self::Output {
         self.reading(|extractor| {
             extractor.add_key(|head, hasher| write_text(&route(head), hasher));
-            extractor.descriptions.push(|head| Some(WithoutIds(&route(head)).to_string()));
+            extractor.descriptions.push(|head| {
+                Some(without_ids(&route(head), grpc::is_call_to(&head.method, &head.headers)))
+            });
         })
     }
 }

@@ -72,6 +72,8 @@ impl<L> HttpLayer<L> {
 
     /// As [`render`](Self::render), with the request's head, as for an id to put in the body.
     /// [`problem_json`](super::problem_json) is a ready one. It costs every call a copy of its head.
+    ///
+    /// Layers and upstreams further in use it too, unless they have a `render` of their own.
     pub fn render_with(
         mut self,
         render: impl Fn(&Rejection, &Parts, &mut Response<Bytes>) + Send + Sync + 'static,
@@ -144,6 +146,16 @@ impl<L> HttpLayer<L> {
         let added = self.protocol.customize().cors_origins.add(origins);
         Check::layer("http")?.earlier(added.err().as_ref())?;
         Ok(self)
+    }
+
+    #[cfg(feature = "tonic")]
+    pub(super) fn for_channel(&self) -> Self
+    where
+        L: Clone,
+    {
+        let mut layer = self.clone();
+        layer.protocol.customize().is_channel = true;
+        layer
     }
 
     /// The same settings, for another policy.

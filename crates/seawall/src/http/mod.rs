@@ -164,7 +164,7 @@ pub use self::{
     cache::{Audience, HttpRules, NotShared, SharingExt},
     layer::{HttpExt, HttpLayer},
     proxy::Proxy,
-    rejection::{RejectedBy, problem_json},
+    rejection::{RejectedBy, problem_json, response_for},
     request::RequestBody,
     signal::Signal,
     upgrade::UpgradePermit,

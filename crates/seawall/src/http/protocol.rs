@@ -60,6 +60,8 @@ pub(crate) struct HttpSettings {
     pub(crate) max_replay: Option<usize>,
     pub(crate) client_address: Option<ClientAddress>,
     pub(crate) trusted_callers: Vec<IpNet>,
+    /// Whether it is known to be round a client, whatever its requests' extensions suggest.
+    pub(crate) is_channel: bool,
     pub(crate) cors_origins: CorsOrigins,
     pub(crate) priority: Option<Priority>,
     /// The pattern of the route that these are for.
@@ -128,7 +130,7 @@ where
 
     #[inline]
     fn begin_on_route(&self, request: &Request<B>) -> HttpCall {
-        HttpCall::new(self, request).on_route(RouteName::of(self, request))
+        HttpCall::new(self, request).inheriting(request).on_route(RouteName::of(self, request))
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use http::{
 use seawall_core::Rejection;
 use serde_json::json;
 
-use super::{Http, HttpSettings};
+use super::{Buffered, Http, HttpSettings, render};
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -52,9 +52,23 @@ pub fn problem_json(why: &Rejection, head: &Parts, response: &mut Response<Bytes
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
 }
 
-/// In the extensions of a request: a copy of its head, made once for all the layers that have these settings.
-#[derive(Clone)]
-struct KeptHead(Arc<HttpSettings>, Arc<Parts>);
+/// The response that a layer would give for a rejection, for one that you have from `run` or a handle.
+/// An axum handler can return it.
+pub fn response_for(why: &Rejection) -> Response<Buffered> {
+    render::http(why).map(Buffered::from)
+}
+
+/// In the extensions of a request: a copy of its head, made once for all the layers that have these
+/// settings, and for those further in that word no rejections of their own.
+#[derive(Clone, Debug)]
+pub(super) struct KeptHead {
+    pub(super) settings: Arc<HttpSettings>,
+    pub(super) head: Arc<Parts>,
+}
+
+/// In the extensions of a rejection's response that may hold something of its request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Personal;
 
 impl Http {
     /// The settings that want a copy of each request's head, if any do.
@@ -66,17 +80,20 @@ impl Http {
     #[inline]
     pub(super) fn keep_head(&self, head: &mut Parts) {
         if let Some(own) = self.head_keeper()
-            && head.extensions.get().is_none_or(|KeptHead(known, _)| !Arc::ptr_eq(known, own))
+            && head.extensions.get().is_none_or(|kept: &KeptHead| !Arc::ptr_eq(&kept.settings, own))
         {
-            head.extensions.insert(KeptHead(own.clone(), Arc::new(head.clone())));
+            head.extensions
+                .insert(KeptHead { settings: own.clone(), head: Arc::new(head.clone()) });
         }
     }
 
     #[inline]
-    pub(super) fn kept_head<B>(&self, request: &Request<B>) -> Option<Arc<Parts>> {
+    pub(super) fn kept_head<B>(&self, request: &Request<B>) -> Option<KeptHead> {
         let own = self.head_keeper()?;
-        let kept = request.extensions().get().filter(|KeptHead(known, _)| Arc::ptr_eq(known, own));
-        Some(kept.map_or_else(|| Arc::new(head_of(request)), |KeptHead(_, head)| head.clone()))
+        let kept =
+            request.extensions().get().filter(|kept: &&KeptHead| Arc::ptr_eq(&kept.settings, own));
+        let anew = || KeptHead { settings: own.clone(), head: Arc::new(head_of(request)) };
+        Some(kept.cloned().unwrap_or_else(anew))
     }
 }
 

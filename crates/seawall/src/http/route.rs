@@ -5,7 +5,10 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use http::{Request, Uri, request::Parts};
 use seawall_core::protocol::Route;
 
-use super::{Http, subject::is_id};
+use super::{Http, grpc, subject::is_id};
+
+const LONGEST_WORD: usize = 20;
+const LONGEST_NAME: usize = 128;
 
 /// In the extensions of a request that one of a stack's routes has matched: the path in its pattern.
 #[derive(Clone)]
@@ -27,6 +30,7 @@ pub(super) enum RouteName {
     #[cfg(feature = "axum")]
     Axum(axum::extract::MatchedPath),
     Target(Box<Uri>),
+    GrpcMethod(Box<Uri>),
 }
 
 impl RouteName {
@@ -36,8 +40,11 @@ impl RouteName {
             return Self::Declared(pattern);
         }
         // One of tonic's routes is all the methods of a service.
+        if grpc::is_call(request) {
+            return Self::GrpcMethod(Box::new(request.uri().clone()));
+        }
         #[cfg(feature = "axum")]
-        if let Some(path) = request.extensions().get().filter(|_| !super::grpc::is_call(request)) {
+        if let Some(path) = request.extensions().get() {
             return Self::Axum(axum::extract::MatchedPath::clone(path));
         }
         Self::Target(Box::new(request.uri().clone()))
@@ -58,26 +65,32 @@ impl fmt::Display for RouteName {
             Self::Declared(pattern) => f.write_str(pattern),
             #[cfg(feature = "axum")]
             Self::Axum(path) => f.write_str(path.as_str()),
-            Self::Target(uri) => {
-                write!(f, "{}{}", uri.host().unwrap_or_default(), WithoutIds(uri.path()))
+            Self::Target(uri) | Self::GrpcMethod(uri) => {
+                // What comes before an `@` is a user and a password.
+                let host = uri.authority().and_then(|it| it.as_str().rsplit('@').next());
+                let path = without_ids(uri.path(), matches!(self, Self::GrpcMethod(_)));
+                write!(f, "{}{path}", shortened(host.unwrap_or_default()))
             }
         }
     }
 }
 
-/// A path with `{id}` for each segment that looks like an id, since some of those are secrets.
-pub(super) struct WithoutIds<'a>(pub(super) &'a str);
+/// A path as a log may show it. Any segment but a plain word could be a secret or a person's name,
+/// and becomes `{id}`.
+pub(super) fn without_ids(path: &str, is_grpc: bool) -> String {
+    let is_word = |segment: &str| {
+        let is_letter = |letter: u8| letter.is_ascii_lowercase() || b"-_".contains(&letter);
+        let name = segment.trim_end_matches(|it: char| it.is_ascii_digit());
+        name.bytes().all(is_letter) && segment.len() <= LONGEST_WORD && !is_id(segment)
+    };
+    let is_shown = |segment: &str| is_grpc || segment.starts_with('{') || is_word(segment);
+    let segments = path.split('/').map(|segment| if is_shown(segment) { segment } else { "{id}" });
+    shortened(&segments.take(LONGEST_NAME).collect::<Vec<_>>().join("/"))
+}
 
-impl fmt::Display for WithoutIds<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A gRPC service's name may have a version in it, and a pattern's parameter a digit.
-        let is_name = |segment: &str| {
-            segment.starts_with('{') || (segment.contains('.') && !segment.split('.').any(is_id))
-        };
-        let segments =
-            self.0.split('/').map(|it| if is_id(it) && !is_name(it) { "{id}" } else { it });
-        f.write_str(&segments.collect::<Vec<_>>().join("/"))
-    }
+/// A caller can send a name of any length.
+pub(super) fn shortened(name: &str) -> String {
+    name.chars().take(LONGEST_NAME).collect()
 }
 
 #[cfg(feature = "axum")]

@@ -15,8 +15,8 @@ pub trait StatusExt {
     /// The rejection, whether it was the client's own stack that made it or a server's.
     fn rejection(&self) -> Option<Rejection>;
 
-    /// Whether a layer on a client in this process made it. A server's own status never is, nor one
-    /// that a server passes on from a client of its own.
+    /// Whether a layer on a client in this process made it. It goes by a mark that is random
+    /// for each process, and that [`channel`](super::HttpLayer::channel) takes off a server's headers.
     fn is_rejected_locally(&self) -> bool;
 }
 

@@ -10,7 +10,7 @@ use http::{
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
+    io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::watch,
     time::timeout,
 };
@@ -19,6 +19,9 @@ use super::{UpgradePermit, cache::list};
 
 /// How long one side has to close after the other has, so that it cannot keep the tunnel for ever.
 const LINGER: Duration = Duration::from_secs(5);
+/// While one side does not read, the other's close cannot be seen. So it may stop for only this long.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+const BUFFER_SIZE: usize = 8 << 10;
 
 /// A caller's request for a WebSocket, until the server has answered.
 #[derive(Debug)]
@@ -77,6 +80,28 @@ async fn join(caller: impl AsyncRead + AsyncWrite, server: impl AsyncRead + Asyn
 }
 
 async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    _ = io::copy(&mut from, &mut to).await;
+    let mut buffer = vec![0; BUFFER_SIZE];
+    while let Ok(length @ 1..) = from.read(&mut buffer).await {
+        let write = async { to.write_all(&buffer[..length]).await.and(to.flush().await) };
+        if !matches!(timeout(WRITE_TIMEOUT, write).await, Ok(Ok(()))) {
+            break;
+        }
+    }
     _ = timeout(LINGER, to.shutdown()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_ends_when_a_side_stops_reading() {
+        let ((_caller, near), (mut server, far)) = (io::duplex(16), io::duplex(64));
+        server.write_all(&[0; 64]).await.unwrap();
+        let start = Instant::now();
+        join(near, far).await;
+        assert_eq!(start.elapsed(), WRITE_TIMEOUT + LINGER);
+    }
 }

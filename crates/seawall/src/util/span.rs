@@ -44,28 +44,28 @@ pub(crate) fn fail(span: &Span, cause: Option<&'static str>) {
 #[derive(Debug, Default)]
 pub(crate) struct AttemptSpan(Option<Box<Span>>);
 
-impl AttemptSpan {
-    #[inline]
-    pub(crate) fn attempt(attempt: &Attempt) -> Self {
-        Self::new(attempt, None)
-    }
-
-    pub(crate) fn hedge(attempt: &Attempt) -> Self {
-        Self::new(attempt, Some("hedge"))
-    }
-
-    /// The fields are OpenTelemetry's where it has any.
-    #[inline]
-    fn new(attempt: &Attempt, name: Option<&'static str>) -> Self {
+/// A span's name must be a literal. The fields are OpenTelemetry's.
+macro_rules! attempt_span {
+    ($name:literal, $attempt:expr) => {{
         let span = tracing::debug_span!(
             target: "seawall",
-            "attempt",
-            otel.name = name,
-            http.request.resend_count = Some(i64::from(attempt.number()) - 1).filter(|count| *count > 0),
+            $name,
+            http.request.resend_count = Some(i64::from($attempt.number()) - 1).filter(|count| *count > 0),
             otel.status_code = Empty,
             "error.type" = Empty,
         );
-        Self((!span.is_disabled()).then(|| Box::new(span)))
+        AttemptSpan((!span.is_disabled()).then(|| Box::new(span)))
+    }};
+}
+
+impl AttemptSpan {
+    #[inline]
+    pub(crate) fn attempt(attempt: &Attempt) -> Self {
+        attempt_span!("attempt", attempt)
+    }
+
+    pub(crate) fn hedge(attempt: &Attempt) -> Self {
+        attempt_span!("hedge", attempt)
     }
 
     #[inline]

@@ -1,17 +1,28 @@
 //! What a client such as reqwest tells the cache, in the extensions of a request or a response.
 #![cfg_attr(not(feature = "reqwest"), allow(dead_code))]
 
-use http::HeaderName;
+use http::{
+    HeaderMap, HeaderName,
+    header::{ACCEPT_ENCODING, ORIGIN},
+};
 
 /// The client adds headers after the cache has seen the request, and they may be credentials.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct HiddenHeaders;
 
-impl HiddenHeaders {
-    /// Whether a response that varies by this header may be one user's own.
-    pub(super) fn may_name_user(name: &HeaderName) -> bool {
-        let is_about_format = name.as_str().starts_with("accept");
-        !is_about_format && !matches!(name.as_str(), "origin" | "user-agent")
+/// In such a client's response: the headers of its request that the cache has seen.
+#[derive(Clone, Debug)]
+pub(crate) struct SeenHeaders(Vec<HeaderName>);
+
+impl SeenHeaders {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        Self(headers.keys().cloned().collect())
+    }
+
+    /// Whether the cache can match a response that varies by this header. A client decodes what it
+    /// asks to have encoded, and only a browser acts on what `Origin` changes.
+    pub(super) fn can_match(&self, name: &HeaderName) -> bool {
+        self.0.contains(name) || [ACCEPT_ENCODING, ORIGIN].contains(name)
     }
 }
 

@@ -94,6 +94,7 @@ fn read_snapshot(reader: &mut Reader<'_>, budget: &ByteBudget) -> Option<Snapsho
     let trailers = Some(read_fields(reader)?).filter(|trailers| !trailers.is_empty());
     let failure = status.is_server_error().then_some(None);
     Some(Snapshot {
+        personal: None,
         status,
         version,
         headers,

@@ -31,7 +31,7 @@ mod verdict;
 mod watch;
 mod write;
 
-pub(crate) use self::client::{HiddenHeaders, NeedsCaller, Redirected};
+pub(crate) use self::client::{HiddenHeaders, NeedsCaller, Redirected, SeenHeaders};
 pub(crate) use self::fields::{is_hop_by_hop, list, nominated};
 pub(crate) use self::write::WriteTarget;
 pub use self::{

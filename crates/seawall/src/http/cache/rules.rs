@@ -281,6 +281,9 @@ where
         served: Served,
     ) -> Result<Response<Body<R>>, Rejection> {
         match &value.0 {
+            Content::Response(_, snapshot) if let Some(why) = &snapshot.personal => {
+                Err(why.clone())
+            }
             Content::Response(_, snapshot) => {
                 let mut response = snapshot.replay(served);
                 preconditions.grant(&mut response, Some(&snapshot.body));

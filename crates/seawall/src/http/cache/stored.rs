@@ -10,7 +10,7 @@ use seawall_core::{Rejection, SharedFailure};
 
 use super::{audience::Class, fields::for_others, variance::Variance};
 use crate::{
-    http::{Body, Buffered, call::CopiedFailure},
+    http::{Body, Buffered, call::CopiedFailure, rejection::Personal},
     policy::share::{Served, Source},
 };
 
@@ -38,6 +38,8 @@ pub(super) struct Snapshot {
     pub(super) body: Buffered,
     /// Present if the response is a failure, with the rejection if it is one.
     pub(super) failure: Option<Option<Rejection>>,
+    /// Present if it is a rejection that was worded for one request, and so must be anew for another.
+    pub(super) personal: Option<Rejection>,
 }
 
 impl Snapshot {
@@ -55,6 +57,10 @@ impl Snapshot {
             headers,
             body: Buffered::default(),
             failure: failed.then(|| response.extensions().get().cloned()),
+            personal: response
+                .extensions()
+                .get::<Personal>()
+                .and(response.extensions().get().cloned()),
         }
     }
 

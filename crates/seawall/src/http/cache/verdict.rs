@@ -9,7 +9,7 @@ use http::{
 use seawall_core::Rejection;
 
 use super::{
-    HiddenHeaders, HttpRules, NotShared, Redirected,
+    Audience, HttpRules, NotShared, Redirected, SeenHeaders,
     audience::Class,
     directives::Directives,
     fields::list,
@@ -88,8 +88,10 @@ impl HttpRules {
         if class.is_personal && !is_public {
             return Err(self.why_personal());
         }
-        let is_blind = class.is_personal && response.extensions().get::<HiddenHeaders>().is_some();
-        if is_blind && vary.iter().any(HiddenHeaders::may_name_user) {
+        if self.audience != Some(Audience::Public)
+            && let Some(seen) = response.extensions().get::<SeenHeaders>()
+            && !vary.iter().all(|name| seen.can_match(name))
+        {
             return Err(NotShared::Credentials);
         }
 

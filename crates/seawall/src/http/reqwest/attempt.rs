@@ -17,6 +17,7 @@ use super::{
 };
 use crate::http::{
     Body, Http, HttpCall,
+    cache::SeenHeaders,
     delivery::{Repeated, Unserved},
     transport::{describe, unsent},
 };
@@ -37,6 +38,7 @@ impl Sender {
     {
         Self(Arc::new(move |request| {
             let (call, uri) = (HttpCall::new(&Http::default(), &request), request.uri().clone());
+            let seen = SeenHeaders::of(request.headers());
             let sending = convert::for_client(request).map(|(request, it)| (send(request), it));
             Box::pin(async move {
                 let (sending, body_broke) = match sending {
@@ -44,7 +46,7 @@ impl Sender {
                     Err(bad) => return Ok(failure(&call, E::from(bad), false)),
                 };
                 Ok(match sending.await {
-                    Ok(response) => convert::from_client(response, &uri),
+                    Ok(response) => convert::from_client(response, &uri, seen),
                     Err(Error::Rejected(why)) => refusal(&call, why),
                     Err(Error::Inner(error)) => {
                         failure(&call, error, body_broke.is_some_and(|it| it.load(Relaxed)))
@@ -70,16 +72,13 @@ fn failure<E: ClientError>(call: &HttpCall, error: E, body_broke: bool) -> Answe
         None => Rejection::find(&error).cloned().unwrap_or(Rejection::Unsendable(text)),
     };
     let is_unsent = own.is_some_and(|own| own.is_connect() || unsent(own).is_some());
-    // The server may have acted before a redirect or other middleware failed.
-    let may_have_run = own.is_none_or(reqwest::Error::is_redirect);
     let mut response = refusal(call, why);
     let marks = response.extensions_mut();
     if is_unsent && !body_broke {
         marks.insert(Unserved::Refused);
     }
-    if may_have_run {
-        marks.insert(Repeated);
-    }
+    // The server may have acted before a redirect failed, and the error need not say that there was one.
+    marks.insert(Repeated);
     marks.insert(Failed::new(error));
     response
 }

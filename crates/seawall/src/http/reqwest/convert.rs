@@ -17,7 +17,7 @@ use seawall_core::Error;
 
 use super::{StackRequest, StackResponse};
 use crate::http::{
-    cache::{HiddenHeaders, Redirected},
+    cache::{HiddenHeaders, Redirected, SeenHeaders},
     request::{Replayable, in_memory},
 };
 
@@ -74,10 +74,14 @@ pub(super) fn for_client(
     Ok((request, body_broke))
 }
 
-pub(super) fn from_client(response: reqwest::Response, asked: &Uri) -> Response<reqwest::Body> {
+pub(super) fn from_client(
+    response: reqwest::Response,
+    asked: &Uri,
+    seen: SeenHeaders,
+) -> Response<reqwest::Body> {
     let redirected = (asked != response.url().as_str()).then(|| response.url().clone());
     let mut response = Response::from(response);
-    response.extensions_mut().insert(HiddenHeaders);
+    response.extensions_mut().insert(seen);
     if let Some(url) = redirected {
         response.extensions_mut().insert(Redirected);
         set_url(&mut response, url);

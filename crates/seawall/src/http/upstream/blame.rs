@@ -66,7 +66,11 @@ pub(in crate::http) fn was_closed_while_idle(cause: &AnyError) -> bool {
 /// Whether the server closed the connection without a word, as it does one that has been idle.
 pub(super) fn was_hung_up_on(error: &BoxError) -> bool {
     let is_reset = |error: &io::Error| {
-        matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+        // The last is a close without TLS's `close_notify`.
+        matches!(
+            error.kind(),
+            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof
+        )
     };
     causes(error).any(|cause| {
         cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)

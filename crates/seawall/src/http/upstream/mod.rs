@@ -49,6 +49,9 @@ use crate::{
     },
 };
 
+/// What its rejections give as their layer.
+const NAME: &str = "upstream";
+
 /// Sends requests to one base URL, whatever their own scheme and authority.
 ///
 /// It never fails. A call that gets no answer is a response with a [`Rejection`] in its extensions,
@@ -72,8 +75,8 @@ use crate::{
 /// If a server breaks off before it has ever answered, [`HyperClient`] sends it `OPTIONS *` to learn
 /// which version it speaks. Over TLS, ALPN says so.
 ///
-/// These responses are made inside any layer, so a layer's `render` does not see them. To change
-/// them, map the responses that hold a `Rejection`.
+/// These responses are made inside any layer, so a layer's `render` does not see them. Its
+/// `render_with` does.
 #[derive(Clone, Debug)]
 pub struct Upstream<C = HyperClient> {
     base: Arc<Base>,
@@ -214,7 +217,8 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (call, client) = (HttpCall::new(&Http::default(), &request), self.client.clone());
+        let (call, client) =
+            (HttpCall::new(&Http::default(), &request).inheriting(&request), self.client.clone());
         if call.is_grpc {
             *request.version_mut() = Version::HTTP_2;
         }
@@ -229,7 +233,7 @@ where
         Box::pin(async move {
             match redirected {
                 Ok(()) => send(client, request, call).await,
-                Err(why) => call.reject(why),
+                Err(why) => call.reject_as(&NAME.into(), why),
             }
         })
     }
@@ -274,7 +278,7 @@ where
             request = again;
             continue;
         }
-        let Ok::<Response<Body<R>>, Infallible>(mut response) = call.reject(why);
+        let Ok::<Response<Body<R>>, Infallible>(mut response) = call.reject_as(&NAME.into(), why);
         unserved.into_iter().for_each(|why| _ = response.extensions_mut().insert(why));
         if kept.is_some() {
             give_up(&mut response);

@@ -69,7 +69,7 @@ impl Counters {
             misses: lookups("miss", "origin"),
             coalesced: Counter::reported(COALESCED, layer, &[]),
             load_errors: Counter::reported(CACHE_LOAD_ERRORS, layer, &[]),
-            rejected: Rejections::new(layer, &["overloaded", "timed_out"]),
+            rejected: Rejections::new(layer, &["overloaded", "timed_out", "deadline_exceeded"]),
         }
     }
 

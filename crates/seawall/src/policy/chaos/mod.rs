@@ -65,9 +65,22 @@ struct Injector {
 #[derive(Debug)]
 struct ChaosState {
     settings: Settings,
+    is_enabled: bool,
     random: fastrand::Rng,
     injected: u64,
     next_warning: Option<Instant>,
+}
+
+impl ChaosState {
+    fn switch(&mut self, is_enabled: bool) {
+        if is_enabled && !self.is_enabled {
+            tracing::warn!(
+                layer = &*self.settings.name,
+                "CHAOS is on: calls will fail or be delayed on purpose"
+            );
+        }
+        self.is_enabled = is_enabled;
+    }
 }
 
 /// How a call is made to fail.
@@ -86,11 +99,9 @@ impl Chaos {
 
     run_methods!();
 
-    /// Starts or stops the injecting of faults.
+    /// Starts or stops the injecting of faults. A reload undoes that only if it changes `enabled`.
     pub fn set_enabled(&self, is_enabled: bool) {
-        let mut settings = self.settings();
-        settings.enabled = is_enabled;
-        self.update(settings);
+        self.0.state.lock().switch(is_enabled);
     }
 
     /// How many calls it has delayed or failed.
@@ -99,17 +110,19 @@ impl Chaos {
     }
 
     fn new(settings: Settings) -> Self {
-        settings.announce();
         let (counts, random) =
             (ByCause::new(CHAOS, &settings.name), fastrand::Rng::with_seed(settings.seed.into()));
-        let state = Mutex::new(ChaosState { settings, random, injected: 0, next_warning: None });
-        Self(Arc::new(Injector { state, counts }))
+        let mut state =
+            ChaosState { settings, is_enabled: false, random, injected: 0, next_warning: None };
+        state.switch(state.settings.enabled);
+        Self(Arc::new(Injector { state: Mutex::new(state), counts }))
     }
 
     /// The next call's delay and fault.
     fn draw(&self) -> (Option<Duration>, Option<Fault>) {
-        let ChaosState { settings, random, injected, next_warning } = &mut *self.0.state.lock();
-        if !settings.enabled {
+        let ChaosState { settings, is_enabled, random, injected, next_warning } =
+            &mut *self.0.state.lock();
+        if !*is_enabled {
             return (None, None);
         }
         let delay =
@@ -164,17 +177,20 @@ impl Configurable for Chaos {
     }
 
     fn update(&self, new: Settings) {
-        let settings = &mut self.0.state.lock().settings;
-        if !settings.enabled {
-            new.announce();
+        let mut state = self.0.state.lock();
+        if new.enabled != state.settings.enabled {
+            state.switch(new.enabled);
         }
-        *settings = new;
+        state.settings = new;
     }
 }
 
 impl Watched for Chaos {
     fn snapshot(&self) -> Option<Value> {
-        Some(json!({ "type": "chaos", "injected": self.injected(), "settings": self.settings() }))
+        let ChaosState { settings, is_enabled, injected, .. } = &*self.0.state.lock();
+        Some(
+            json!({ "type": "chaos", "enabled": is_enabled, "injected": injected, "settings": settings }),
+        )
     }
 
     fn command(&self, command: Command) -> Option<CommandFuture> {

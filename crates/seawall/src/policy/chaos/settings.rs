@@ -60,15 +60,6 @@ impl Settings {
         .map(|(share, fault, cause)| (share.unwrap_or(0.0), fault, cause))
     }
 
-    pub(super) fn announce(&self) {
-        if self.enabled {
-            tracing::warn!(
-                layer = &*self.name,
-                "CHAOS is on: calls will fail or be delayed on purpose"
-            );
-        }
-    }
-
     fn check(&self) -> Result<(), ConfigError> {
         let check = Check::layer(&self.name)?;
         for (setting, share) in [

@@ -57,8 +57,10 @@ impl<K, V> Clone for CoalesceHandle<K, V> {
 impl<K: Hash + Eq, V> CoalesceHandle<K, V> {
     pub(super) fn new(name: Arc<str>, waiting: Waiting) -> Self {
         let generations = [const { AtomicU32::new(0) }; GENERATIONS];
-        let (flights, rejected) =
-            (Flights::new(waiting), Rejections::new(&name, &["overloaded", "timed_out"]));
+        let (flights, rejected) = (
+            Flights::new(waiting),
+            Rejections::new(&name, &["overloaded", "timed_out", "deadline_exceeded"]),
+        );
         let coalesced = Counter::reported(COALESCED, &name, &[]);
         Self(Arc::new(Group { flights, generations, coalesced, rejected }))
     }

@@ -1,6 +1,6 @@
 //! The builder of a limiter.
 
-use std::{fmt::Display, hash::Hash, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
     ConfigError, Ending,
@@ -10,17 +10,17 @@ use seawall_core::{
 
 use super::{
     Buckets, Plan, RateLimit, WithoutStore,
-    plans::{self, PlanChoice},
+    plans::{PlanChoice, PlanLookup},
     request::{Limit, LimitExtractor, Limits},
     settings::{Algorithm, Settings},
 };
 use crate::{
     key::{Extract, Extractor, Global, Keyed, KeyedExt, PerRequest},
-    policy::cache::Cache,
     store::LimitStore,
 };
 
-/// The settings of a [`RateLimit`]. After [`and`](Self::and), each method applies to all its limits.
+/// The settings of a [`RateLimit`]. After [`and`](Self::and), each method applies to all its
+/// limits, except that a plan is for one and so is given before.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RateLimitBuilder<K: Extractor = Global> {
@@ -116,26 +116,16 @@ impl<K: Extractor> RateLimitBuilder<K> {
         self.plan("plan_by", move |request| PlanChoice::Known(plan(request)))
     }
 
-    /// As [`plan_by`](Self::plan_by), for a plan that must be looked up. `key` says whose plan a
-    /// request has, if anyone's. `load` is called once for all that miss the cache together.
-    ///
-    /// If it fails or takes over a second, and the cache has no stale value to give, the call goes
-    /// by the plan of its bucket's latest call on this instance, or else by the limiter's own rate.
-    /// A lookup comes before the limit, so give it only keys that have been authenticated.
-    pub fn plan_from<T, Key, Fut, E>(
+    /// As [`plan_by`](Self::plan_by), for a plan that is read from a row that must be looked up.
+    pub fn plan_from<T: 'static, Row: Clone + Send + Sync + 'static>(
         self,
-        cache: &Cache<Key, Option<Plan>>,
-        key: impl Fn(&T) -> Option<Key> + Send + Sync + 'static,
-        load: impl Fn(Key) -> Fut + Send + Sync + 'static,
+        lookup: &PlanLookup<T, Row>,
+        plan: impl Fn(&Row) -> Option<Plan> + Send + Sync + 'static,
     ) -> RateLimitBuilder<PerRequest<T>>
     where
         K: Extract<T>,
-        Key: Hash + Eq + Clone + Send + Sync + 'static,
-        Fut: Future<Output = Result<Option<Plan>, E>> + Send + 'static,
-        E: Display + Send + 'static,
     {
-        let plan = plans::cached(cache.clone(), load);
-        self.plan("plan_from", move |request| key(request).map_or(PlanChoice::Known(None), &plan))
+        self.plan("plan_from", lookup.choosing(Arc::new(plan)))
     }
 
     /// Lets every call through at once, and only counts and logs those that it would refuse. A

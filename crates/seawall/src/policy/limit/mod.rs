@@ -152,8 +152,8 @@ use self::{
     settings::Rate,
 };
 pub use self::{
-    builder::RateLimitBuilder, fleet::WithoutStore, handle::RateLimitHandle, quota::Plan,
-    reservation::Reservation,
+    builder::RateLimitBuilder, fleet::WithoutStore, handle::RateLimitHandle, plans::PlanLookup,
+    quota::Plan, reservation::Reservation,
 };
 pub(crate) use self::{permit::LimitPermit, settings::Settings};
 use crate::{

@@ -2,14 +2,19 @@
 
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
-use seawall_core::BoxFuture;
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use seawall_core::{BoxFuture, opaque_debug};
+use tokio::time::{Instant, timeout};
 
 use super::Plan;
 use crate::policy::cache::{Cache, Cacheable};
 
 /// A call waits no longer for a lookup, which goes on without it.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// A key whose lookup has failed is left alone for this long, so that its calls spare the database.
+const PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSED: usize = 10_000;
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) enum PlanChoice {
@@ -45,35 +50,130 @@ impl PlanChoice {
     }
 }
 
-/// Gives each key's plan from the cache, or else a way to load it.
-pub(super) fn cached<Key, Fut, E>(
-    cache: Cache<Key, Option<Plan>>,
-    load: impl Fn(Key) -> Fut + Send + Sync + 'static,
-) -> impl Fn(Key) -> PlanChoice + Send + Sync
+/// Looks up a row for each request, from which one or several limits take [their plans](super::RateLimitBuilder::plan_from).
+///
+/// ```
+/// use seawall::{http::Parts, limit::{Plan, PlanLookup}, prelude::*};
+///
+/// #[derive(Clone, serde::Serialize)]
+/// struct Tier {
+///     per_second: u32,
+///     per_day: u32,
+/// }
+///
+/// async fn select_tier(tenant: u64) -> std::io::Result<Tier> {
+///     Ok(Tier { per_second: 100, per_day: 1_000_000 })
+/// }
+///
+/// let tenant = |head: &Parts| head.extensions.get::<u64>().copied();
+/// let tiers = PlanLookup::new(Cache::serde_builder().name("tiers").build()?, tenant, select_tier);
+/// let limit = RateLimit::per_second(1)
+///     .plan_from(&tiers, |tier| Some(Plan::per_second(tier.per_second)))
+///     .and(RateLimit::per_day(100).plan_from(&tiers, |tier| Some(Plan::per_day(tier.per_day))))
+///     .by_key(tenant)
+///     .build()?;
+/// # Ok::<(), seawall::ConfigError>(())
+/// ```
+pub struct PlanLookup<T, Row>(Arc<Find<T, Row>>);
+
+type Find<T, Row> = dyn Fn(&T) -> Found<Row> + Send + Sync;
+type Choose<Row> = dyn Fn(&Row) -> Option<Plan> + Send + Sync;
+
+opaque_debug!(PlanLookup<T, Row>);
+
+enum Found<Row> {
+    Nobody,
+    Row(Row),
+    Pending(Box<dyn Fn() -> BoxFuture<Option<Row>> + Send + Sync>),
+}
+
+struct Source<Key, Row, Load> {
+    cache: Cache<Key, Row>,
+    load: Load,
+    /// When each of the latest keys to fail may be looked up again.
+    paused: quick_cache::sync::Cache<Key, Instant>,
+    next_warning: Mutex<Instant>,
+}
+
+impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
+    /// `key` says whose row a request has, if anyone's. `load` is called once for all that miss the
+    /// cache together. Keep a clone of the cache, to invalidate a row when it changes.
+    ///
+    /// If a load fails or takes over a second, and the cache has no stale row to give, the call goes
+    /// by the plan of its bucket's latest call on this instance, or else by the limit's own rate. So
+    /// do that key's calls for the next second. A lookup comes before the limit, so give it only
+    /// keys that have been authenticated.
+    pub fn new<Key, Fut, E>(
+        cache: Cache<Key, Row>,
+        key: impl Fn(&T) -> Option<Key> + Send + Sync + 'static,
+        load: impl Fn(Key) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Key: Hash + Eq + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Row, E>> + Send + 'static,
+        E: fmt::Display + Send + 'static,
+    {
+        let (paused, next_warning) =
+            (quick_cache::sync::Cache::new(MAX_PAUSED), Mutex::new(Instant::now()));
+        let source = Arc::new(Source { cache, load, paused, next_warning });
+        Self(Arc::new(move |request| {
+            let Some(key) = key(request) else { return Found::Nobody };
+            if let Some(row) = source.cache.peek(key.clone()) {
+                return Found::Row(row);
+            }
+            let source = source.clone();
+            Found::Pending(Box::new(move || Box::pin(source.clone().look_up(key.clone()))))
+        }))
+    }
+
+    pub(super) fn choosing(
+        &self,
+        plan: Arc<Choose<Row>>,
+    ) -> impl Fn(&T) -> PlanChoice + Send + Sync + use<T, Row> {
+        let find = self.0.clone();
+        move |request| match find(request) {
+            Found::Nobody => PlanChoice::Known(None),
+            Found::Row(row) => PlanChoice::Known(plan(&row)),
+            Found::Pending(look_up) => {
+                let plan = plan.clone();
+                PlanChoice::Pending(Arc::new(move || {
+                    let (row, plan) = (look_up(), plan.clone());
+                    Box::pin(async move {
+                        row.await.map_or(PlanChoice::Latest, |row| PlanChoice::Known(plan(&row)))
+                    })
+                }))
+            }
+        }
+    }
+}
+
+impl<Key, Row, Load, Fut, E> Source<Key, Row, Load>
 where
     Key: Hash + Eq + Clone + Send + Sync + 'static,
-    Fut: Future<Output = Result<Option<Plan>, E>> + Send + 'static,
+    Row: Clone + Send + Sync + 'static,
+    Load: Fn(Key) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<Row, E>> + Send + 'static,
     E: fmt::Display + Send + 'static,
 {
-    let load = Arc::new(load);
-    move |key| {
-        if let Some(plan) = cache.peek(key.clone()) {
-            return PlanChoice::Known(plan);
+    async fn look_up(self: Arc<Self>, key: Key) -> Option<Row> {
+        if self.paused.get(&key).is_some_and(|until| Instant::now() < until) {
+            return None;
         }
-        let (cache, load) = (cache.clone(), load.clone());
-        PlanChoice::Pending(Arc::new(move || {
-            let (cache, load, key) = (cache.clone(), load.clone(), key.clone());
-            Box::pin(async move {
-                let loaded = cache.get_or_load(key.clone(), move || async move {
-                    load(key).await.map_err(|error| error.to_string())
-                });
-                match timeout(LOOKUP_TIMEOUT, loaded).await {
-                    Ok(Ok(plan)) => return PlanChoice::Known(*plan),
-                    Ok(Err(error)) => tracing::debug!(%error, "a plan could not be looked up"),
-                    Err(_) => tracing::debug!("a plan was not looked up in time"),
-                }
-                PlanChoice::Latest
-            })
-        }))
+        let (this, wanted) = (self.clone(), key.clone());
+        let load =
+            move || async move { (this.load)(wanted).await.map_err(|error| error.to_string()) };
+        let problem = match timeout(LOOKUP_TIMEOUT, self.cache.get_or_load(key.clone(), load)).await
+        {
+            Ok(Ok(row)) => return Some(row.into_inner()),
+            Ok(Err(error)) => error.to_string(),
+            Err(late) => late.to_string(),
+        };
+        let (now, mut next_warning) = (Instant::now(), self.next_warning.lock());
+        self.paused.insert(key, now + PAUSE);
+        if now >= *next_warning {
+            *next_warning = now + WARN_EVERY;
+            tracing::warn!(problem, "a plan could not be looked up");
+        }
+        None
     }
 }

@@ -36,12 +36,14 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let (call, admission) = (self.protocol.begin(&request), self.pool.bulkhead.admit(&()));
+        let (call, admission) =
+            (self.protocol.begin_on_route(&request), self.pool.bulkhead.admit(&()));
         let (threads, work) = (self.pool.threads.clone(), self.inner.clone().oneshot(request));
         Box::pin(async move {
             let result = match admission.decided().await {
                 Ok(Some(permit)) => threads.run(permit, work).await,
-                _ => None,
+                Ok(None) => None,
+                Err(refusal) => return refusal.tell(&call),
             };
             result.unwrap_or_else(|| call.reject(Rejection::Overloaded))
         })

@@ -170,7 +170,9 @@ where
     }
 
     fn answer(&self, value: &R::Value, served: Served) -> Self::Output {
-        self.rules.replay(&self.preconditions, value, served).or_else(|why| self.call.reject(why))
+        self.rules
+            .replay(&self.preconditions, value, served)
+            .or_else(|why| self.call.reject_as_another_was(why))
     }
 
     fn refuse(&self, why: Rejection) -> Self::Output {

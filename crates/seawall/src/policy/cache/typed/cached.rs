@@ -43,3 +43,10 @@ impl<V> Deref for Cached<V> {
         &self.value
     }
 }
+
+/// As its value alone.
+impl<V: serde::Serialize> serde::Serialize for Cached<V> {
+    fn serialize<S: serde::Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(sink)
+    }
+}
