@@ -1,4 +1,5 @@
 use std::io;
+use std::time::Duration;
 
 use opentelemetry::trace::{SpanId, Status, TracerProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
@@ -56,12 +57,16 @@ impl Trace {
     }
 }
 
+async fn query(takes: Duration) -> io::Result<u32> {
+    sleep(takes).instrument(info_span!("query")).await;
+    Ok(7)
+}
+
 async fn retried() {
     let stack = Stack::builder().retry(Retry::builder().attempts(3)).timeout(secs(1));
     let stack: Stack<(), _, _, _> =
         stack.origin_limit(RateLimit::per(1, secs(2)).max_wait(secs(9))).build().unwrap();
-    let hang = async || sleep(secs(9)).instrument(info_span!("query")).await;
-    stack.run_idempotent(async || io::Result::Ok(hang().await)).await.unwrap_err();
+    stack.run_idempotent(async || query(secs(9)).await).await.unwrap_err();
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,9 +97,7 @@ async fn a_hedge_is_a_span() {
 #[tokio::test(start_paused = true)]
 async fn a_load_is_under_its_caller_and_a_refresh_links_to_the_call_that_began_it() {
     let cache = Cache::<u32, u32>::builder().default_ttl(secs(1)).stale_while_revalidate(secs(60));
-    let (cache, load) = (cache.build().unwrap(), async || {
-        io::Result::Ok(sleep(ms(1)).instrument(info_span!("query")).await).map(|()| 7)
-    });
+    let (cache, load) = (cache.build().unwrap(), async || query(ms(1)).await);
     let work = async {
         cache.get_or_load(1, load).await.unwrap();
         sleep(secs(2)).await;

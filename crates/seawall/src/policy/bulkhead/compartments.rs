@@ -135,7 +135,6 @@ impl Compartments {
 
     fn refuse(&self) -> Rejection {
         self.refused.increment();
-        tracing::debug!(layer = &*self.settings.load().name, "bulkhead full");
         Rejection::Overloaded
     }
 

@@ -266,8 +266,8 @@ impl<K: Extractor> BulkheadBuilder<K> {
         check.positive("reader_idle", Some(settings.reader_idle))?;
         check.positive("max_keys", Some(settings.max_keys))?;
         let (name, compartments) = (settings.name.clone(), Arc::new(Compartments::new(settings)));
-        AdmissionLayer::new(&name, KeyedCompartments { compartments, extractor, priority })
-            .map(Bulkhead)
+        let policy = KeyedCompartments { compartments, extractor, priority };
+        AdmissionLayer::with_causes(&name, policy, &["overloaded", "denied"]).map(Bulkhead)
     }
 }
 

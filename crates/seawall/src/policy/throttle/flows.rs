@@ -86,7 +86,6 @@ impl Flows {
 
         if !wait.is_zero() && !self.can_wait(wait) {
             self.refused.increment();
-            tracing::debug!(layer = &*self.settings.load().name, "call held back");
             return if retry_after.is_zero() {
                 Rejection::Overloaded
             } else {

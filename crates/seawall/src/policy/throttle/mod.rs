@@ -98,6 +98,10 @@ impl<T> Admission<T> for Throttle {
             .metrics()
             .count(subject().map_or(Decision::Skip, |subject| self.0.policy().admit(subject)))
     }
+
+    fn add_route(&self, route: &str) {
+        self.0.metrics().rejected.add_route(route);
+    }
 }
 
 impl Policy for Throttle {

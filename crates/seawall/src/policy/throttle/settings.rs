@@ -50,7 +50,8 @@ impl ThrottleBuilder {
     pub fn build(self) -> Result<Throttle, ConfigError> {
         let name = self.0.name.clone();
         Check::layer(&name)?.positive("max_wait", self.0.max_wait)?;
-        AdmissionLayer::new(&name, Arc::new(Flows::new(self.0))).map(Throttle)
+        let flows = Arc::new(Flows::new(self.0));
+        AdmissionLayer::with_causes(&name, flows, &["overloaded", "rate_limited"]).map(Throttle)
     }
 }
 
