@@ -421,7 +421,7 @@ async fn among_many_endpoints_new_ones_start_slowly() {
         .unwrap();
     sleep(secs(20)).await;
     call(&balancer.service(), Job::OK).await.unwrap();
-    (0..50).for_each(|at| balancer.insert(&format!("new {at}"), new.clone()));
+    (0..50).for_each(|at| balancer.insert(format!("new {at}"), new.clone()));
     fastrand::seed(1);
     for (pause, expected) in [(0, 20..100), (10, 400..600)] {
         sleep(secs(pause)).await;
