@@ -30,7 +30,7 @@ use crate::{
 #[derive(Debug)]
 pub(super) enum Control {
     Fixed(usize),
-    Adaptive(Mutex<Controller>),
+    Adaptive(Box<Mutex<Controller>>),
     Automatic(Box<Mutex<Automatic>>),
 }
 

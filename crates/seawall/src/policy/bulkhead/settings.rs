@@ -147,7 +147,9 @@ impl Settings {
 
     pub(super) fn compartment(&self, in_flight: &Gauge) -> Arc<Compartment> {
         let control = match self.adapt_within {
-            Some(range) => Control::Adaptive(Mutex::new(Controller::new(range, self.limit()))),
+            Some(range) => {
+                Control::Adaptive(Box::new(Mutex::new(Controller::new(range, self.limit()))))
+            }
             None if self.is_automatic() => {
                 Control::Automatic(Box::new(Mutex::new(Automatic::new())))
             }
