@@ -205,14 +205,12 @@ async fn the_limit_stays_near_the_capacity_when_calls_differ_widely() {
     }
 }
 
-/// Several bursts in a row can outrun the service for a second, and are then cut as an overload is.
 #[tokio::test(start_paused = true)]
-async fn patient_bursts_at_random_are_seldom_refused_by_a_service_that_has_room_for_them() {
-    let (bursts, mut mean) = ([Phase { burst: 20, ..phase(0.6, 120) }], 0.0);
+async fn patient_bursts_are_not_refused_by_a_service_that_has_room_for_them() {
     for seed in 0..10 {
-        mean += goodput(&bursts, even, secs(30), seed).await / 10.0;
+        let bursts = [Phase { burst: 20, ..phase(0.6, 120) }];
+        assert_eq!(goodput(&bursts, even, secs(30), seed).await, 1.0, "seed {seed}");
     }
-    assert!(mean > 0.98, "{mean}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -230,4 +228,52 @@ async fn calls_that_hang_and_hold_the_workers_do_not_bring_a_limit_that_starves_
     let results = join_all(calls).await;
     let answered = results.iter().filter(|result| matches!(result, Ok(Ok(Ok(_))))).count();
     assert!(answered >= results.len() * 9 / 10, "{answered} of {}", results.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overload_that_comes_in_bursts_is_survived() {
+    for seed in 0..4 {
+        let phases = [phase(0.5, 20), Phase { burst: 20, ..phase(3.0, 60) }];
+        let share = goodput(&phases, even, secs(2), seed).await;
+        assert!(share > 0.9, "{share} with seed {seed}");
+    }
+}
+
+/// Four workers take calls of about 40 ms at 0.6 times their capacity, and callers wait a second. For
+/// a while a third of the calls hang, and hold a worker until their caller leaves. Gives the share answered.
+async fn answered_while_some_hang(bulkhead: Option<Bulkhead>, hang: Duration, seed: u64) -> f64 {
+    let (workers, start) = (Arc::new(Semaphore::new(4)), Instant::now());
+    let origin = service_fn(move |time| {
+        let workers = workers.clone();
+        async move {
+            let _worker = workers.acquire().await;
+            sleep(time).await;
+            Ok::<_, Rejection>(())
+        }
+    });
+    let service = tower::util::option_layer(bulkhead).layer(origin);
+    let (mut random, mut calls) = (fastrand::Rng::with_seed(seed), Vec::new());
+    while start.elapsed() < hang + secs(2) {
+        let hangs = (secs(1)..secs(1) + hang).contains(&start.elapsed()) && random.u8(..3) == 0;
+        let time = if hangs { secs(5) } else { ms(40).mul_f64(even(random.f64())) };
+        calls.push(tokio::spawn(timeout(secs(1), service.clone().oneshot(time))));
+        sleep(ms(16)).await;
+    }
+    let results = join_all(calls).await;
+    results.iter().filter(|result| matches!(result, Ok(Ok(Ok(()))))).count() as f64
+        / results.len() as f64
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hang_and_hold_the_workers_cost_under_a_point_more_than_with_no_layer() {
+    const SEEDS: u32 = 40;
+    for hang in [2, 5, 20].map(secs) {
+        let mut harm = 0.0;
+        for seed in 0..SEEDS.into() {
+            let without = answered_while_some_hang(None, hang, seed).await;
+            let with = answered_while_some_hang(Bulkhead::builder().build().ok(), hang, seed).await;
+            harm += (without - with) / f64::from(SEEDS);
+        }
+        assert!(harm < 0.01, "{harm} when they hang for {hang:?}");
+    }
 }

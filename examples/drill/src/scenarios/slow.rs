@@ -1,10 +1,7 @@
 //! One method's dependency turns slow, and its calls take the workers that another needs.
 //!
-//! With no limits every call is slow, though most just make it. With them, items stay fast, and
-//! reviews take turns at half of the workers until one attempt finds the trouble over. Both sides answer
-//! nearly all that can be: a review that is due over a second before the trouble ends is lost anyway.
-//!
-//! The preset's own limit does not suit this, for reviews that hang would take all its permits.
+//! Every call is slow, though most just make it: only a review that is due over a second before the
+//! trouble ends is lost. It looks like an overload, but a limit would starve the items, so none must be set.
 
 use std::{ops::Range, time::Duration};
 
@@ -15,7 +12,7 @@ use super::{Scenario, ms};
 use crate::{
     deployment::Protection,
     load::{Query, steady},
-    origin::{WORKERS, Work},
+    origin::Work,
     transport::Transport,
 };
 
@@ -26,7 +23,7 @@ pub(super) fn scenario() -> Scenario {
     Scenario {
         name: "slow",
         trouble: "Reviews hang for a while, and hold the workers that items need too.",
-        remedy: "a bulkhead for each method, and a timeout with retries",
+        remedy: "Stack::server(), which must do no harm",
         transport: Transport::Tonic,
         preload: Vec::new(),
         arrivals: [steady(RUN, 40, Query::Item), steady(RUN, 20, Query::Reviews)].concat(),
@@ -40,8 +37,5 @@ pub(super) fn scenario() -> Scenario {
 }
 
 fn protect(app: Router) -> Result<Router, ConfigError> {
-    let bulkhead = Bulkhead::max_concurrent(WORKERS / 2).by_route().queue(32).max_wait(ms(1000));
-    let stack =
-        Stack::server().retry(Retry::builder()).bulkhead(bulkhead).timeout(ms(200)).build()?;
-    Ok(app.layer(stack.http().read_only_methods(["/shop.Shop/*"])))
+    Ok(app.layer(Stack::server().build()?.http()))
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     adaptive::{Controller, Range},
-    detector::{Detector, Overload, SLOW},
+    detector::{Detector, Overload, SLOW, STALL},
     permit_time::PermitTime,
 };
 
@@ -52,6 +52,8 @@ struct Trial {
     lease: Duration,
     /// Successes a second, before the limit.
     throughput: f64,
+    /// Absent once a call from before the limit has been lost.
+    last_success: Option<Instant>,
 }
 
 impl Automatic {
@@ -84,6 +86,23 @@ impl Automatic {
             .is_some_and(|limited| limited.trial.is_none() && limited.controller.is_saturated())
     }
 
+    /// Lifts a limit on trial if the calls from before it have stopped ending. A queue would be moving,
+    /// so these are behind calls that hang.
+    #[inline]
+    pub(super) fn lift_if_stalled(&mut self, now: Instant) -> bool {
+        let Some(Limited { controller, trial: Some(trial), .. }) = &self.limited else {
+            return false;
+        };
+        let stall = controller.baseline().mul_f64(STALL);
+        let is_stalled =
+            self.unlimited > 0 && trial.last_success.is_some_and(|then| now - then > stall);
+        if is_stalled {
+            self.detector.last_success = trial.last_success;
+            self.limited = None;
+        }
+        is_stalled
+    }
+
     /// False if there is a limit.
     #[inline]
     pub(super) fn admit_unlimited(&mut self) -> bool {
@@ -104,6 +123,10 @@ impl Automatic {
         };
         if let Some(overload) = overload {
             self.limited = Some(Limited::new(overload, self.unlimited, now));
+        }
+        if let Some(Limited { trial: Some(trial), .. }) = &mut self.limited {
+            trial.last_success =
+                trial.last_success.and((outcome == Outcome::Success).then_some(now));
         }
     }
 
@@ -150,6 +173,7 @@ impl Limited {
             slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
             lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
             throughput,
+            last_success: Some(now),
         };
         Self {
             controller,
@@ -170,6 +194,9 @@ impl Limited {
     /// Counts a success. False once half are slow although few are let in.
     fn helps_after(&mut self, took: Duration, now: Instant) -> bool {
         self.permit_time.succeeded(took, now);
+        if let Some(trial) = &mut self.trial {
+            trial.last_success = trial.last_success.and(Some(now));
+        }
         let (slow_from, needed) = match &self.trial {
             Some(_) if !self.permit_time.is_after_backlog(took, now) => return true,
             Some(trial) => (trial.slow_from, TRIAL_CALLS),

@@ -15,6 +15,12 @@ const IDLE: Duration = Duration::from_millis(200);
 const IDLE_CALLS: usize = 32;
 /// A burst can take this long to arrive.
 const LASTING: Duration = Duration::from_secs(1);
+/// Calls are of one burst if they come within this share of the time between calls that are served.
+const TOGETHER: f64 = 0.02;
+/// A few bursts come in a row by chance, so growth must last while this many could be served.
+const LASTING_BURSTS: f64 = 8.0;
+/// The usual size of a burst is a mean over about so many calls.
+const BURST_MEMORY: f64 = 32.0;
 /// By how many standard deviations arrivals must exceed service for the newest to go first, and for the wait to be cut.
 const NEWEST_FIRST: f64 = 2.0;
 const CUT: f64 = 4.0;
@@ -22,6 +28,10 @@ const CUT: f64 = 4.0;
 /// calls. Few that are buried so deep are reached, and the rest leave one for each permit that comes back.
 const WAIT_SHARE: f64 = 0.25;
 const WAIT_GROWTH: f64 = 2.5;
+/// Calls that come in bursts may wait through so many pauses between them, or the service would stand
+/// idle in those. Timers and sockets leave short pauses in any traffic.
+const WAIT_PAUSES: u32 = 4;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 /// Growth is measured over at most this many calls, or eight intervals.
 const MEMORY: f64 = 512.0;
 
@@ -43,6 +53,7 @@ pub(super) struct Codel {
     gap: Option<Duration>,
     /// By how many calls the queue grows for each that is served.
     excess: f64,
+    bursts: Bursts,
     last_arrived: Option<Instant>,
     pub(super) last_served: Option<Instant>,
 }
@@ -57,6 +68,26 @@ struct Counts {
 impl Counts {
     fn new(since: Instant) -> Self {
         Self { since, arrived: 0.0, served: 0.0 }
+    }
+}
+
+/// How many calls arrive together.
+#[derive(Debug, Default)]
+struct Bursts {
+    /// How many came with the latest call, before it.
+    ahead: f64,
+    mean_ahead: f64,
+}
+
+impl Bursts {
+    fn count(&mut self, is_with_the_last: bool) {
+        self.ahead = if is_with_the_last { self.ahead + 1.0 } else { 0.0 };
+        self.mean_ahead += (self.ahead - self.mean_ahead) / BURST_MEMORY;
+    }
+
+    /// On average, a call has as many of its burst behind it as ahead.
+    fn usual_size(&self) -> f64 {
+        2.0 * self.mean_ahead + 1.0
     }
 }
 
@@ -96,9 +127,11 @@ impl Growth {
     }
 
     /// Calls that come in bursts vary more than that, and so must show more growth.
-    fn is_lasting(&self, now: Instant) -> bool {
+    fn is_lasting(&self, bursts: &Bursts, now: Instant) -> bool {
         let variance = self.squares - self.calls * self.calls / self.intervals;
-        self.calls > CUT * variance.max(self.served).sqrt() && now - self.since >= LASTING
+        self.calls > CUT * variance.max(self.served).sqrt()
+            && self.served >= (LASTING_BURSTS * bursts.usual_size()).min(MEMORY / 2.0)
+            && now - self.since >= LASTING
     }
 }
 
@@ -111,7 +144,9 @@ impl Codel {
     pub(super) fn max_wait(&self, limit: usize) -> Option<Duration> {
         let gap = self.gap.filter(|_| self.discipline == Discipline::Cut)?;
         let gaps = (limit as f64 * WAIT_SHARE).max(WAIT_GROWTH / self.excess);
-        Duration::try_from_secs_f64(gap.as_secs_f64() * gaps).ok()
+        let steady = Duration::try_from_secs_f64(gap.as_secs_f64() * gaps).ok()?;
+        let pause = gap.mul_f64((self.bursts.usual_size() - 1.0) / (1.0 + self.excess));
+        Some(steady.max(pause.saturating_sub(SHORTEST_PAUSE).saturating_mul(WAIT_PAUSES)))
     }
 
     /// Starts with the newest, for an overload that has been seen elsewhere. A call is served in each `gap`.
@@ -132,7 +167,9 @@ impl Codel {
             *self = Self::default();
         }
         let passed = if self.interval.is_some() { passed as f64 } else { 0.0 };
-        self.last_arrived = Some(now);
+        let together = self.gap.unwrap_or_default().mul_f64(TOGETHER);
+        let last_arrived = self.last_arrived.replace(now);
+        self.bursts.count(last_arrived.is_some_and(|then| now - then <= together));
         self.count(passed + 1.0, passed, now);
     }
 
@@ -164,7 +201,7 @@ impl Codel {
         let latest = arrived / served - 1.0;
         self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
         let deviations = growth.deviations();
-        self.discipline = if arrived > served && growth.is_lasting(now) {
+        self.discipline = if arrived > served && growth.is_lasting(&self.bursts, now) {
             Discipline::Cut
         } else if deviations > NEWEST_FIRST
             || (deviations > 0.0 && self.discipline > Discipline::Fifo)

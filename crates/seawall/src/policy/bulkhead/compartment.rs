@@ -107,7 +107,7 @@ impl Compartment {
         self: Arc<Self>,
         start: Instant,
     ) -> Result<CompartmentPermit, Arc<Self>> {
-        if !self.automatic().is_some_and(|automatic| automatic.lock().admit_unlimited()) {
+        if !self.automatic().is_some_and(|automatic| self.admit_unlimited(automatic, start)) {
             return Err(self);
         }
         self.gauge.iter().for_each(Gauge::increment);
@@ -116,6 +116,20 @@ impl Compartment {
             state: PermitState::Unlimited,
             timing: Some(Timing { window: 0, start }),
         })
+    }
+
+    #[inline]
+    fn admit_unlimited(&self, automatic: &Mutex<Automatic>, now: Instant) -> bool {
+        let mut automatic = automatic.lock();
+        let is_lifted = automatic.lift_if_stalled(now);
+        let is_admitted = automatic.admit_unlimited();
+        if is_lifted {
+            self.limit.store(automatic.limit(), SeqCst);
+            drop(automatic);
+            self.queue.forget_overload();
+            self.serve_queue();
+        }
+        is_admitted
     }
 
     /// Takes a permit if one is free and nobody of the same priority or higher waits for it.

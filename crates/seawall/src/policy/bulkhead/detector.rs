@@ -5,6 +5,9 @@
 //!
 //! A queue that grows quickly gives only a few slow successes, and then every caller gives up. So a
 //! run of such losses completes the evidence. Alone it is none, for a service that hangs gives it too.
+//!
+//! Calls that hang and hold the workers also leave a queue, and a limit would only give them its permits.
+//! Their sign is a stall that ends when a caller gives up. After one, only a run of losses is evidence.
 
 use std::time::Duration;
 
@@ -25,6 +28,8 @@ const SIGNIFICANT: f64 = 2.0;
 /// From this score, so many slow calls in a row that do not succeed are enough.
 const SCORE_BEFORE_LOSSES: u32 = 4;
 const LOSSES: u32 = 12;
+/// A call has waited through a stall if, for this many times the mean, no other succeeded.
+pub(super) const STALL: f64 = 8.0;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
 /// An alarm that was dismissed is forgotten after so many successes.
@@ -39,6 +44,9 @@ pub(super) struct Detector {
     suspicion: Option<Suspicion>,
     dismissed: Option<Dismissed>,
     losses_in_a_row: u32,
+    pub(super) last_success: Option<Instant>,
+    /// Whether a call has since been lost that was long enough to be behind a stall.
+    has_hung: bool,
 }
 
 /// A stretch of mostly slow calls.
@@ -48,6 +56,7 @@ struct Suspicion {
     baseline: f64,
     peak: f64,
     score: u32,
+    follows_stall: bool,
     /// These count from `since`, which moves on so that they stay recent.
     arrivals: f64,
     successes: f64,
@@ -81,6 +90,8 @@ impl Detector {
             suspicion: None,
             dismissed: None,
             losses_in_a_row: 0,
+            last_success: None,
+            has_hung: false,
         }
     }
 
@@ -108,6 +119,7 @@ impl Detector {
     /// Counts a call that failed, or whose caller left.
     pub(super) fn failed(&mut self, took: Duration) -> Option<Overload> {
         let took = took.as_secs_f64();
+        self.has_hung |= took > self.mean * STALL;
         // One that was not slow has not added to any queue.
         if let Some(suspicion) = self.suspicion.as_mut().filter(|it| took <= it.baseline * SLOW) {
             suspicion.arrivals -= 1.0;
@@ -131,6 +143,10 @@ impl Detector {
     ) -> Option<Overload> {
         let (took, in_flight) = (took.as_secs_f64(), in_flight as f64);
         self.losses_in_a_row = 0;
+        let last_success = self.last_success.replace(now);
+        let follows_stall = std::mem::take(&mut self.has_hung)
+            && last_success
+                .is_some_and(|then| (now - then).as_secs_f64().min(took) > self.mean * STALL);
         self.dismissed.take_if(|dismissed| {
             dismissed.successes += 1;
             dismissed.successes >= DOUBTED_FOR
@@ -140,13 +156,16 @@ impl Detector {
                 baseline: self.mean,
                 peak: took,
                 score: 1,
+                follows_stall,
                 arrivals: 0.0,
                 successes: 0.0,
                 since: now,
                 last_success: now,
             });
         } else if let Some(suspicion) = &mut self.suspicion {
+            suspicion.follows_stall |= follows_stall;
             if suspicion.record(took, now)
+                && !suspicion.follows_stall
                 && let Some(overload) = suspicion.verdict(self.threshold, in_flight, now)
             {
                 return Some(self.alarm(overload));

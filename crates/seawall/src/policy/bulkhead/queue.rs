@@ -94,6 +94,10 @@ impl Queue {
         self.state.lock().codel.expect_overload(gap, Instant::now());
     }
 
+    pub(super) fn forget_overload(&self) {
+        self.state.lock().codel = Codel::default();
+    }
+
     /// Where calls are slow, a longer pause than `time` is usual.
     pub(super) fn has_moved_within(&self, time: Duration, limit: usize) -> bool {
         let codel = &self.state.lock().codel;
