@@ -62,7 +62,44 @@ async fn the_deadline_and_the_priority_reach_the_third_hop_only_from_trusted_cal
 #[tokio::test]
 async fn the_last_hop_stops_when_the_callers_time_is_up() {
     let server = serve(Router::new().fallback(std::future::pending::<()>), "127.0.0.1").await;
-    assert_eq!(server.get("/").header("seawall-context", "timeout=50, other=1").await.status, 504);
+    let second = tier(&server).await;
+    let first = tier(&second).await;
+    for server in [&server, &first] {
+        assert_eq!(
+            server.get("/").header("seawall-context", "timeout=50, other=1").await.status,
+            504
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_context_can_be_carried_into_blocking_work() {
+    let handler = async |request| {
+        let context = CallContext::current();
+        tokio::task::spawn_blocking(move || context.sync_scope(|| describe(request))).await.unwrap()
+    };
+    let server = serve(Router::new().fallback(handler), "127.0.0.1").await;
+    let answer = server.get("/").header("seawall-context", "timeout=5000, priority=low").await;
+    assert_eq!(answer.text, "true Some(Low) false");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_health_check_does_not_wait_with_the_calls_of_an_overload() {
+    let work = axum::routing::get(async || tokio::time::sleep(ms(40)).await);
+    let work = tower::limit::ConcurrencyLimit::new(work, 4);
+    let app = Router::new().route_service("/work", work).fallback(async || ());
+    let app = Stack::server().build().unwrap().http().layer(app);
+    let mut slowest = [("/health", Duration::ZERO), ("/other", Duration::ZERO)];
+    for number in 0..2000 {
+        tokio::spawn(call(&app, get("/work")));
+        tokio::time::sleep(ms(3)).await;
+        for (path, slowest) in slowest.iter_mut().filter(|_| number % 100 == 99) {
+            let start = tokio::time::Instant::now();
+            call(&app, get(path)).await.unwrap();
+            *slowest = start.elapsed().max(*slowest);
+        }
+    }
+    assert_eq!(slowest.map(|(_, time)| time.is_zero()), [true, false]);
 }
 
 #[tokio::test]

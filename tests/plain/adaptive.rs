@@ -277,3 +277,53 @@ async fn calls_that_hang_and_hold_the_workers_cost_under_a_point_more_than_with_
         assert!(harm < 0.01, "{harm} when they hang for {hang:?}");
     }
 }
+
+/// Offers 50 calls a second for 40 s to one worker, which finishes every call that it is given. `work` and
+/// `patience` go by the call's number. Gives how many of the last 500 are answered within a second.
+async fn answered_by_one_worker(work: fn(u32) -> Duration, patience: fn(u32) -> Duration) -> usize {
+    let worker = Arc::new(Semaphore::new(1));
+    let service = Bulkhead::builder().build().unwrap().layer(service_fn(move |time| {
+        let worker = worker.clone();
+        let task = tokio::spawn(async move {
+            let _worker = worker.acquire().await;
+            sleep(time).await;
+        });
+        async { task.await.map_err(|_| Rejection::Overloaded) }
+    }));
+    let mut calls = Vec::new();
+    for number in 0..2000 {
+        let (call, start) =
+            (timeout(patience(number), service.clone().oneshot(work(number))), Instant::now());
+        calls.push(tokio::spawn(async move {
+            matches!(call.await, Ok(Ok(()))) && start.elapsed() < secs(1)
+        }));
+        sleep(ms(20)).await;
+    }
+    join_all(calls.split_off(1500))
+        .await
+        .into_iter()
+        .flatten()
+        .filter(|is_answered| *is_answered)
+        .count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_becomes_ten_times_slower_is_not_taken_for_a_hang() {
+    let work = |number| ms(if number < 200 { 10 } else { 100 });
+    let answered = answered_by_one_worker(work, |_| secs(2)).await;
+    assert!(answered >= 90, "{answered} of the 100 that it can do");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overload_is_noticed_after_a_stall_in_which_a_caller_left() {
+    let work = |number| {
+        ms(match number {
+            ..200 => 10,
+            200 => 500,
+            _ => 40,
+        })
+    };
+    let patience = |number| if number == 200 { ms(400) } else { secs(30) };
+    let answered = answered_by_one_worker(work, patience).await;
+    assert!(answered >= 225, "{answered} of the 250 that it can do");
+}

@@ -1,6 +1,7 @@
+use futures_util::future::join_all;
 use seawall::{Rejection, bulkhead::Priority, prelude::*};
 use seawall_testkit::{Job, Origin, call, ms, rejection, secs, settle, spawn_all};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 #[tokio::test(start_paused = true)]
 async fn without_a_queue_it_refuses_at_once() {
@@ -124,7 +125,7 @@ async fn with_no_numbers_it_has_a_limit_only_during_an_overload() {
     {
         for _ in 0..calls {
             tokio::spawn(call(&service, Job::OK.after(ms(40))));
-            tokio::time::sleep(ms(gap)).await;
+            sleep(ms(gap)).await;
         }
         assert!(
             limits.contains(&bulkhead.handle().limit()),
@@ -132,6 +133,38 @@ async fn with_no_numbers_it_has_a_limit_only_during_an_overload() {
             bulkhead.handle().limit()
         );
     }
-    tokio::time::sleep(secs(1)).await;
+    sleep(secs(1)).await;
     assert_eq!((bulkhead.handle().in_flight(), bulkhead.handle().queued()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_twice_its_capacity_a_long_queue_keeps_the_capacity_and_a_short_wait() {
+    let service = Bulkhead::max_concurrent(10).queue(128).build().unwrap().layer(Origin::new());
+    let mut calls = Vec::new();
+    for number in 0..4000 {
+        let (start, call) =
+            (Instant::now(), timeout(ms(500), call(&service, Job::OK.after(ms(50)))));
+        calls.push(tokio::spawn(async move { call.await.ok()?.ok().map(|_| start.elapsed()) }));
+        sleep(ms(2 + number % 2)).await;
+    }
+    let mut times: Vec<_> = join_all(calls).await.into_iter().flatten().flatten().collect();
+    times.sort();
+    assert!(times.len() >= 1900, "{} in 10 s", times.len());
+    assert!(times[times.len() / 2] < ms(100), "{:?}", times[times.len() / 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_tenants_flood_leaves_the_others_their_share() {
+    let bulkhead = Bulkhead::builder().fair_share_by(|job: &Job| job.key).build().unwrap();
+    let service = bulkhead.layer(tower::limit::ConcurrencyLimit::new(Origin::new(), 4));
+    let mut others = Vec::new();
+    for number in 0..10_000 {
+        let tenant = if number % 25 == 0 { 1 + number / 25 % 4 } else { 0 };
+        let job = Job::OK.after(ms(40)).key(tenant);
+        let call = tokio::spawn(timeout(secs(1), call(&service, job)));
+        others.extend((tenant > 0 && number >= 2500).then_some(call));
+        sleep(ms(2)).await;
+    }
+    let results = join_all(others).await;
+    assert!(results.iter().all(|result| matches!(result, Ok(Ok(Ok(_))))));
 }

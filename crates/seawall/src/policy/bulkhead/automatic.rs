@@ -31,6 +31,8 @@ pub(super) struct Automatic {
     /// The calls in flight that were admitted while there was no limit. They do not count against one.
     pub(super) unlimited: usize,
     limited: Option<Limited>,
+    /// Whether the latest trial ended in a stall.
+    has_stalled: bool,
 }
 
 #[derive(Debug)]
@@ -52,13 +54,19 @@ struct Trial {
     lease: Duration,
     /// Successes a second, before the limit.
     throughput: f64,
-    /// Absent once a call from before the limit has been lost.
+    /// Absent if no stall is looked for, as once a call from before the limit has been lost.
     last_success: Option<Instant>,
+}
+
+impl Trial {
+    fn succeeded(&mut self, now: Instant) {
+        self.last_success = self.last_success.and(Some(now));
+    }
 }
 
 impl Automatic {
     pub(super) fn new() -> Self {
-        Self { detector: Detector::new(), unlimited: 0, limited: None }
+        Self { detector: Detector::new(), unlimited: 0, limited: None, has_stalled: false }
     }
 
     pub(super) fn controller(&mut self) -> Option<&mut Controller> {
@@ -93,14 +101,13 @@ impl Automatic {
         let Some(Limited { controller, trial: Some(trial), .. }) = &self.limited else {
             return false;
         };
-        let stall = controller.baseline().mul_f64(STALL);
+        let (throughput, baseline) = (trial.throughput, controller.baseline().as_secs_f64());
         let is_stalled =
-            self.unlimited > 0 && trial.last_success.is_some_and(|then| now - then > stall);
-        if is_stalled {
-            self.detector.last_success = trial.last_success;
-            self.limited = None;
-        }
-        is_stalled
+            |then: &Instant| self.unlimited > 0 && (now - *then).as_secs_f64() > baseline * STALL;
+        let Some(last_success) = trial.last_success.filter(is_stalled) else { return false };
+        self.detector.stalled(Overload { throughput, baseline, latency: baseline }, last_success);
+        (self.limited, self.has_stalled) = (None, true);
+        true
     }
 
     /// False if there is a limit.
@@ -122,11 +129,16 @@ impl Automatic {
             _ => self.detector.failed(took),
         };
         if let Some(overload) = overload {
-            self.limited = Some(Limited::new(overload, self.unlimited, now));
+            // Work that has become far slower also looks like a stall, so the next trial is seen through.
+            let last_success = (!std::mem::take(&mut self.has_stalled)).then_some(now);
+            self.limited = Some(Limited::new(overload, self.unlimited, last_success, now));
         }
-        if let Some(Limited { trial: Some(trial), .. }) = &mut self.limited {
-            trial.last_success =
-                trial.last_success.and((outcome == Outcome::Success).then_some(now));
+        if let Some(Limited { controller, trial: Some(trial), .. }) = &mut self.limited {
+            if outcome == Outcome::Success {
+                trial.succeeded(now);
+            } else if took > controller.baseline() {
+                trial.last_success = None;
+            }
         }
     }
 
@@ -166,14 +178,19 @@ fn controller(throughput: f64, baseline: f64) -> Controller {
 }
 
 impl Limited {
-    fn new(overload: Overload, backlog: usize, now: Instant) -> Self {
+    fn new(
+        overload: Overload,
+        backlog: usize,
+        last_success: Option<Instant>,
+        now: Instant,
+    ) -> Self {
         let Overload { throughput, baseline, latency } = overload;
         let controller = controller(throughput / 2.0, baseline);
         let trial = Trial {
             slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
             lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
             throughput,
-            last_success: Some(now),
+            last_success,
         };
         Self {
             controller,
@@ -195,7 +212,7 @@ impl Limited {
     fn helps_after(&mut self, took: Duration, now: Instant) -> bool {
         self.permit_time.succeeded(took, now);
         if let Some(trial) = &mut self.trial {
-            trial.last_success = trial.last_success.and(Some(now));
+            trial.succeeded(now);
         }
         let (slow_from, needed) = match &self.trial {
             Some(_) if !self.permit_time.is_after_backlog(took, now) => return true,

@@ -153,6 +153,7 @@ impl Compartments {
         self: &Arc<Self>,
         key: Option<KeyId>,
         priority: Option<Priority>,
+        tenant: impl Fn() -> Option<u64>,
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<Permit> {
         let (mut compartment, subject) = (self.compartment(key), LazyCell::new(subject));
@@ -175,7 +176,7 @@ impl Compartments {
                 Err(limited) => limited,
             };
         }
-        let caller = || subject.map(|subject| subject.caller);
+        let caller = || tenant().or_else(|| subject.map(|subject| subject.caller));
         let own = match self.ask(compartment, priority, caller) {
             Some(Acquisition::Acquired(own)) => own,
             Some(queued) => return self.clone().wait(queued, None, priority, caller()),

@@ -7,7 +7,8 @@
 //! run of such losses completes the evidence. Alone it is none, for a service that hangs gives it too.
 //!
 //! Calls that hang and hold the workers also leave a queue, and a limit would only give them its permits.
-//! Their sign is a stall that ends when a caller gives up. After one, only a run of losses is evidence.
+//! Their sign is a stall that ends when a caller gives up. After one, and while calls are still lost,
+//! only a run of losses is evidence.
 
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ const SCORE_BEFORE_LOSSES: u32 = 4;
 const LOSSES: u32 = 12;
 /// A call has waited through a stall if, for this many times the mean, no other succeeded.
 pub(super) const STALL: f64 = 8.0;
+/// The hang is over once so many calls in a row have succeeded.
+const AFTER_A_HANG: u32 = 64;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
 /// An alarm that was dismissed is forgotten after so many successes.
@@ -44,7 +47,7 @@ pub(super) struct Detector {
     suspicion: Option<Suspicion>,
     dismissed: Option<Dismissed>,
     losses_in_a_row: u32,
-    pub(super) last_success: Option<Instant>,
+    last_success: Option<Instant>,
     /// Whether a call has since been lost that was long enough to be behind a stall.
     has_hung: bool,
 }
@@ -56,7 +59,8 @@ struct Suspicion {
     baseline: f64,
     peak: f64,
     score: u32,
-    follows_stall: bool,
+    /// Since a stall, how many more calls must succeed in a row for slowness to be evidence.
+    hang_ends_in: u32,
     /// These count from `since`, which moves on so that they stay recent.
     arrivals: f64,
     successes: f64,
@@ -109,6 +113,12 @@ impl Detector {
         self.dismissed = Some(Dismissed { overload, successes: 0 });
     }
 
+    /// This overload was taken for a hang, since no call had ended after `last_success`.
+    pub(super) fn stalled(&mut self, overload: Overload, last_success: Instant) {
+        self.last_success = Some(last_success);
+        self.dismissed = Some(Dismissed { overload, successes: 0 });
+    }
+
     #[inline]
     pub(super) fn arrived(&mut self) {
         if let Some(suspicion) = &mut self.suspicion {
@@ -119,7 +129,7 @@ impl Detector {
     /// Counts a call that failed, or whose caller left.
     pub(super) fn failed(&mut self, took: Duration) -> Option<Overload> {
         let took = took.as_secs_f64();
-        self.has_hung |= took > self.mean * STALL;
+        self.has_hung |= took > self.stall();
         // One that was not slow has not added to any queue.
         if let Some(suspicion) = self.suspicion.as_mut().filter(|it| took <= it.baseline * SLOW) {
             suspicion.arrivals -= 1.0;
@@ -144,9 +154,9 @@ impl Detector {
         let (took, in_flight) = (took.as_secs_f64(), in_flight as f64);
         self.losses_in_a_row = 0;
         let last_success = self.last_success.replace(now);
-        let follows_stall = std::mem::take(&mut self.has_hung)
-            && last_success
-                .is_some_and(|then| (now - then).as_secs_f64().min(took) > self.mean * STALL);
+        let has_hung = std::mem::take(&mut self.has_hung);
+        let follows_stall = has_hung
+            && last_success.is_some_and(|then| (now - then).as_secs_f64().min(took) > self.stall());
         self.dismissed.take_if(|dismissed| {
             dismissed.successes += 1;
             dismissed.successes >= DOUBTED_FOR
@@ -156,16 +166,18 @@ impl Detector {
                 baseline: self.mean,
                 peak: took,
                 score: 1,
-                follows_stall,
+                hang_ends_in: if follows_stall { AFTER_A_HANG } else { 0 },
                 arrivals: 0.0,
                 successes: 0.0,
                 since: now,
                 last_success: now,
             });
         } else if let Some(suspicion) = &mut self.suspicion {
-            suspicion.follows_stall |= follows_stall;
+            if follows_stall || (has_hung && suspicion.hang_ends_in > 0) {
+                suspicion.hang_ends_in = AFTER_A_HANG;
+            }
             if suspicion.record(took, now)
-                && !suspicion.follows_stall
+                && suspicion.hang_ends_in == 0
                 && let Some(overload) = suspicion.verdict(self.threshold, in_flight, now)
             {
                 return Some(self.alarm(overload));
@@ -177,6 +189,11 @@ impl Detector {
         self.samples = (self.samples + 1.0).min(64.0 * in_flight.max(4.0));
         self.mean += (took - self.mean) / self.samples;
         None
+    }
+
+    /// In seconds. The mean itself soon has the calls that waited in it.
+    fn stall(&self) -> f64 {
+        self.suspicion.as_ref().map_or(self.mean, |suspicion| suspicion.baseline) * STALL
     }
 
     fn alarm(&mut self, mut overload: Overload) -> Overload {
@@ -200,6 +217,11 @@ impl Suspicion {
         };
         self.peak = took.max(self.peak * PEAK_KEPT);
         (self.successes, self.last_success) = (self.successes + 1.0, now);
+        if self.hang_ends_in == 1 {
+            // The calls that the hang lost are in no queue.
+            (self.arrivals, self.successes, self.since) = (0.0, 0.0, now);
+        }
+        self.hang_ends_in = self.hang_ends_in.saturating_sub(1);
         is_slow
     }
 

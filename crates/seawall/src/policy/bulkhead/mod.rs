@@ -26,7 +26,8 @@
 //!
 //! - A call gives its permit back at the response's head, or after ten times the usual latency, so
 //!   streams, uploads and long polls do not starve short calls.
-//! - If calls that hang take most of the permits' time, the limit is lifted, for it would starve the rest.
+//! - Calls that hang and stall the service bring no limit, for it would starve the rest. A limit is
+//!   lifted if they take most of its permits' time.
 //! - Paths under `/health`, `/healthz`, `/live`, `/livez`, `/ready`, `/readyz` and gRPC's health service pass.
 //! - In a server, it also refuses calls while the runtime has been behind with its tasks for a second.
 //!
@@ -39,9 +40,10 @@
 //!   and for twice as long as calls have been taking.
 //! - While the queue keeps growing, the newest go first. After a second of that, a call that has been
 //!   passed over is refused once it has waited a quarter of the time that calls take. It waits longer
-//!   if the queue grows so slowly that its turn may yet come.
+//!   if the queue grows so slowly that its turn may yet come, or if calls come in bursts.
 //! - A call whose deadline leaves less time than calls take gives way to the next.
-//! - Callers who have had far less than others go first, and are not cut. A caller is an address.
+//! - Callers who have had far less than others go first, and are not cut. A caller is an address,
+//!   or what [`fair_share_by`](BulkheadBuilder::fair_share_by) says.
 //!
 //! Calls of high priority wait only behind each other.
 //!
@@ -121,6 +123,7 @@ struct KeyedCompartments<K: Extractor> {
     compartments: Arc<Compartments>,
     extractor: K,
     priority: RequestFn<K, Priority>,
+    tenant: RequestFn<K, u64>,
 }
 
 impl<T, K: Extract<T>> Admission<T> for KeyedCompartments<K> {
@@ -136,9 +139,10 @@ impl<T, K: Extract<T>> Admission<T> for KeyedCompartments<K> {
         request: &T,
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<Permit> {
-        self.extractor
-            .key(request)
-            .decide(|key| self.compartments.admit(key, self.priority.call(request), subject))
+        let tenant = || self.tenant.call(request);
+        self.extractor.key(request).decide(|key| {
+            self.compartments.admit(key, self.priority.call(request), tenant, subject)
+        })
     }
 }
 
@@ -175,11 +179,12 @@ impl<K: Extractor> Bulkhead<K> {
     where
         K: Extract<T>,
     {
-        let KeyedCompartments { compartments, extractor, priority } = self.0.policy();
+        let KeyedCompartments { compartments, extractor, priority, tenant } = self.0.policy();
         Bulkhead(self.0.with_policy(KeyedCompartments {
             compartments: compartments.clone(),
             extractor: extractor.per_request(),
             priority: priority.per_request(),
+            tenant: tenant.per_request(),
         }))
     }
 

@@ -1,7 +1,13 @@
 //! A bulkhead's settings, and their builder.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, Hash},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
+use foldhash::fast::FixedState;
 use seawall_core::{
     ConfigError,
     admission::AdmissionLayer,
@@ -180,11 +186,17 @@ pub struct BulkheadBuilder<K: Extractor = Global> {
     settings: Settings,
     extractor: K,
     priority: RequestFn<K, Priority>,
+    tenant: RequestFn<K, u64>,
 }
 
 impl BulkheadBuilder {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, extractor: Global, priority: RequestFn::default() }
+        Self {
+            settings,
+            extractor: Global,
+            priority: RequestFn::default(),
+            tenant: RequestFn::default(),
+        }
     }
 }
 
@@ -233,6 +245,21 @@ impl<K: Extractor> BulkheadBuilder<K> {
         builder
     }
 
+    /// Tells callers apart by this, and not by address, when the [queue](super#the-queue) gives each a
+    /// fair share. It should be something that they cannot make up, such as an authenticated tenant.
+    pub fn fair_share_by<T, Tenant: Hash>(
+        self,
+        tenant: impl Fn(&T) -> Tenant + Send + Sync + 'static,
+    ) -> BulkheadBuilder<PerRequest<T>>
+    where
+        K: Extract<T>,
+    {
+        let mut builder = self.reading(|_| {});
+        let hash = move |request: &T| FixedState::default().hash_one(tenant(request));
+        builder.tenant.set("fair_share_by", &mut builder.extractor, hash);
+        builder
+    }
+
     /// When a permit is given back.
     pub fn release(mut self, when: Release) -> Self {
         self.settings.release = Some(when);
@@ -255,7 +282,7 @@ impl<K: Extractor> BulkheadBuilder<K> {
 
     /// Checks the settings and makes the layer's state.
     pub fn build(self) -> Result<Bulkhead<K>, ConfigError> {
-        let Self { settings, extractor, priority } = self;
+        let Self { settings, extractor, priority, tenant } = self;
         let check = Check::layer(&settings.name)?;
         check.earlier(extractor.info().fault.as_ref())?;
         let is_range =
@@ -268,9 +295,9 @@ impl<K: Extractor> BulkheadBuilder<K> {
         check.positive("reader_idle", Some(settings.reader_idle))?;
         check.positive("max_keys", Some(settings.max_keys))?;
         let (name, compartments) = (settings.name.clone(), Arc::new(Compartments::new(settings)));
-        let policy = KeyedCompartments { compartments, extractor, priority };
+        let policy = KeyedCompartments { compartments, extractor, priority, tenant };
         AdmissionLayer::with_causes(&name, policy, &["overloaded", "denied"]).map(Bulkhead)
     }
 }
 
-keyed_builder!(BulkheadBuilder, priority);
+keyed_builder!(BulkheadBuilder, priority, tenant);

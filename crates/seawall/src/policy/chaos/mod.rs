@@ -6,8 +6,8 @@
 //! use seawall::prelude::*;
 //!
 //! let chaos = Chaos::builder().latency(0.1, Duration::from_secs(3)).status(0.05, 503).seed(7).build()?;
-//! let stack: Stack<_, _, _, _> = Stack::client().chaos(chaos.clone()).build()?;
-//! let client = stack.http().layer(axum::Router::<()>::new());
+//! let stack = Stack::server().chaos(chaos.clone()).build()?;
+//! let app: axum::Router = axum::Router::new().fallback(async || "hello").layer(stack.http());
 //!
 //! chaos.set_enabled(false);
 //! # Ok::<(), seawall::ConfigError>(())
