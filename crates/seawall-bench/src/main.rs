@@ -1,11 +1,9 @@
 //! Benchmarks of seawall beside the crates that a user might choose instead.
 
-mod cpu;
 mod growth;
 mod layers;
 mod redis;
 mod route;
-mod scenarios;
 
 use clap::Parser;
 use tower::BoxError;
@@ -21,10 +19,6 @@ enum Benchmark {
     Growth,
     /// An axum route behind four layers, beside the bare route. Needs Linux and wrk.
     Route,
-    /// Handlers that hold their thread, under overload, without and with `Stack::server()`.
-    Cpu,
-    /// The share of callers who are answered in simulated trouble, without and with seawall.
-    Scenarios(scenarios::Options),
 }
 
 fn main() -> Result<(), BoxError> {
@@ -35,9 +29,7 @@ fn main() -> Result<(), BoxError> {
     match benchmark {
         Benchmark::Layers(options) => layers::run(&options),
         Benchmark::Redis(options) => redis::run(&options),
-        Benchmark::Cpu => cpu::run(),
         Benchmark::Growth => growth::run(),
         Benchmark::Route => route::run(),
-        Benchmark::Scenarios(options) => scenarios::run(&options),
     }
 }

@@ -5,7 +5,6 @@
 
 mod best;
 mod callers;
-mod chart;
 mod list;
 mod replica;
 mod scenario;
@@ -61,7 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
         }
     }
     if let Some(file) = options.chart.as_ref().filter(|_| !drawn.is_empty()) {
-        chart::draw(&drawn, file)?;
+        crate::chart::draw(&drawn, file)?;
     }
     match (short, scenarios.len() * scales.len()) {
         (_, 0) => Err("no scenario has such a name and rate".into()),
