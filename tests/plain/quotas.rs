@@ -263,6 +263,27 @@ async fn a_plan_is_looked_up_once_and_a_failed_lookup_leaves_a_key_on_its_latest
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_whose_bucket_has_refilled_keeps_its_plan_while_lookups_fail() {
+    let start = Instant::now();
+    let load = move |_tenant: u32| async move {
+        if start.elapsed() < secs(1) { Ok(50u32) } else { Err(io::Error::other("down")) }
+    };
+    let lookup =
+        PlanLookup::new(Cache::builder().build().unwrap(), |job: &Job| Some(job.key), load);
+    let limit = RateLimit::per_second(1).plan_from(&lookup, |count| Some(Plan::per_second(*count)));
+    let limit = limit.by_key(|job: &Job| job.key).max_keys(4).build().unwrap();
+    assert_eq!(admitted(&limit, Job::OK, 60).await, 50);
+
+    // Other keys take the place of its bucket, which is full and so is forgotten.
+    for key in 1..200 {
+        sleep(secs(2)).await;
+        assert_eq!(admitted(&limit, Job::OK.key(key), 5).await, 1);
+    }
+    sleep(secs(2)).await;
+    assert_eq!(admitted(&limit, Job::OK, 60).await, 50);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lookup_that_hangs_costs_a_call_one_second() {
     let (plans, start) = (Cache::<u32, Option<Plan>>::builder().build().unwrap(), Instant::now());
     let hang = |_: u32| std::future::pending::<io::Result<_>>();

@@ -52,7 +52,7 @@ impl RateLimitHandle {
                 buckets: buckets.clone(),
                 key,
                 access: Access::Limited,
-                plan: PlanChoice::Latest,
+                plan: PlanChoice::Latest(None),
             }
         };
         Self(self.0.iter().map(for_key).collect())

@@ -201,7 +201,7 @@ impl<K: Extractor> RateLimit<K> {
             buckets: limit.buckets.clone(),
             key: None,
             access: Access::Limited,
-            plan: PlanChoice::Latest,
+            plan: PlanChoice::Latest(None),
         };
         RateLimitHandle(self.limits().iter().map(bucket).collect())
     }

@@ -13,15 +13,16 @@ use crate::policy::cache::{Cache, Cacheable};
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// A key whose lookup has failed is left alone for this long, so that its calls spare the database.
 const PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSED: usize = 10_000;
+/// How many keys' pauses, and how many keys' last rows, are remembered.
+const MAX_REMEMBERED: usize = 10_000;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) enum PlanChoice {
     /// `None` is the limit's own rate.
     Known(Option<Plan>),
-    /// That of the key's latest call, for as long as its bucket is not full.
-    Latest,
+    /// That of the key's latest call, for as long as its bucket is not full, and then this one.
+    Latest(Option<Plan>),
     /// It must be looked up.
     Pending(Arc<dyn Fn() -> BoxFuture<Self> + Send + Sync>),
 }
@@ -84,7 +85,12 @@ opaque_debug!(PlanLookup<T, Row>);
 enum Found<Row> {
     Nobody,
     Row(Row),
-    Pending(Box<dyn Fn() -> BoxFuture<Option<Row>> + Send + Sync>),
+    Pending(Box<dyn Fn() -> BoxFuture<LookedUp<Row>> + Send + Sync>),
+}
+
+enum LookedUp<Row> {
+    Row(Row),
+    Failed { last_row: Option<Row> },
 }
 
 struct Source<Key, Row, Load> {
@@ -92,6 +98,8 @@ struct Source<Key, Row, Load> {
     load: Load,
     /// When each of the latest keys to fail may be looked up again.
     paused: quick_cache::sync::Cache<Key, Instant>,
+    /// These outlast the cache's entries, so that a key keeps its plan through an outage.
+    last_rows: quick_cache::sync::Cache<Key, Row>,
     next_warning: Mutex<Instant>,
 }
 
@@ -100,9 +108,10 @@ impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
     /// cache together. Keep a clone of the cache, to invalidate a row when it changes.
     ///
     /// If a load fails or takes over a second, and the cache has no stale row to give, the call goes
-    /// by the plan of its bucket's latest call on this instance, or else by the limit's own rate. So
-    /// do that key's calls for the next second. A lookup comes before the limit, so give it only
-    /// keys that have been authenticated.
+    /// by the plan of its bucket's latest call on this instance, or else by the last row that was
+    /// loaded for the key. Up to 10,000 of those are kept, and any other key goes by the limit's own
+    /// rate. So do that key's calls for the next second. A lookup comes before the limit, so give it
+    /// only keys that have been authenticated.
     pub fn new<Key, Fut, E>(
         cache: Cache<Key, Row>,
         key: impl Fn(&T) -> Option<Key> + Send + Sync + 'static,
@@ -113,9 +122,13 @@ impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
         Fut: Future<Output = Result<Row, E>> + Send + 'static,
         E: fmt::Display + Send + 'static,
     {
-        let (paused, next_warning) =
-            (quick_cache::sync::Cache::new(MAX_PAUSED), Mutex::new(Instant::now()));
-        let source = Arc::new(Source { cache, load, paused, next_warning });
+        let source = Arc::new(Source {
+            cache,
+            load,
+            paused: quick_cache::sync::Cache::new(MAX_REMEMBERED),
+            last_rows: quick_cache::sync::Cache::new(MAX_REMEMBERED),
+            next_warning: Mutex::new(Instant::now()),
+        });
         Self(Arc::new(move |request| {
             let Some(key) = key(request) else { return Found::Nobody };
             if let Some(row) = source.cache.peek(key.clone()) {
@@ -139,7 +152,12 @@ impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
                 PlanChoice::Pending(Arc::new(move || {
                     let (row, plan) = (look_up(), plan.clone());
                     Box::pin(async move {
-                        row.await.map_or(PlanChoice::Latest, |row| PlanChoice::Known(plan(&row)))
+                        match row.await {
+                            LookedUp::Row(row) => PlanChoice::Known(plan(&row)),
+                            LookedUp::Failed { last_row } => {
+                                PlanChoice::Latest(last_row.and_then(|row| plan(&row)))
+                            }
+                        }
                     })
                 }))
             }
@@ -155,25 +173,29 @@ where
     Fut: Future<Output = Result<Row, E>> + Send + 'static,
     E: fmt::Display + Send + 'static,
 {
-    async fn look_up(self: Arc<Self>, key: Key) -> Option<Row> {
+    async fn look_up(self: Arc<Self>, key: Key) -> LookedUp<Row> {
         if self.paused.get(&key).is_some_and(|until| Instant::now() < until) {
-            return None;
+            return LookedUp::Failed { last_row: self.last_rows.get(&key) };
         }
         let (this, wanted) = (self.clone(), key.clone());
         let load =
             move || async move { (this.load)(wanted).await.map_err(|error| error.to_string()) };
         let problem = match timeout(LOOKUP_TIMEOUT, self.cache.get_or_load(key.clone(), load)).await
         {
-            Ok(Ok(row)) => return Some(row.into_inner()),
+            Ok(Ok(row)) => {
+                self.last_rows.insert(key, Row::clone(&row));
+                return LookedUp::Row(row.into_inner());
+            }
             Ok(Err(error)) => error.to_string(),
             Err(late) => late.to_string(),
         };
+        let last_row = self.last_rows.get(&key);
         let (now, mut next_warning) = (Instant::now(), self.next_warning.lock());
         self.paused.insert(key, now + PAUSE);
         if now >= *next_warning {
             *next_warning = now + WARN_EVERY;
             tracing::warn!(problem, "a plan could not be looked up");
         }
-        None
+        LookedUp::Failed { last_row }
     }
 }

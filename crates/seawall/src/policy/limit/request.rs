@@ -156,11 +156,11 @@ fn admit(mut charges: Vec<(Bucket, u32)>) -> Decision<LimitPermit> {
 
 impl Bucket {
     pub(super) fn quota(&self, limits: &RateLimits) -> Quota {
+        let latest_or = |plan| self.buckets.meters.last_quota(self.key, limits.quota_under(plan));
         match self.plan {
             PlanChoice::Known(plan) => limits.quota_under(plan),
-            PlanChoice::Latest | PlanChoice::Pending(_) => {
-                self.buckets.meters.last_quota(self.key, limits.quota)
-            }
+            PlanChoice::Latest(plan) => latest_or(plan),
+            PlanChoice::Pending(_) => latest_or(None),
         }
     }
 
