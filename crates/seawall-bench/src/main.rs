@@ -1,35 +1,34 @@
 //! Benchmarks of seawall beside the crates that a user might choose instead.
 
 mod growth;
-mod layers;
+mod peers;
 mod redis;
-mod route;
+
+use std::process::ExitCode;
 
 use clap::Parser;
-use tower::BoxError;
 
 /// Benchmarks of seawall. Build with --release, and run on an idle machine.
 #[derive(Debug, Parser)]
 enum Benchmark {
-    /// The cost of one call through each layer, beside a peer's.
-    Layers(layers::Options),
+    /// Each feature beside its peer, as a table in Markdown. Some cases need Linux, wrk, nginx,
+    /// haproxy or redis-server.
+    Peers(peers::Options),
     /// Redis frozen under load, and the shared limiter's rate. Starts its own Redis server.
     Redis(redis::Options),
     /// Time and memory as keys and waiters grow.
     Growth,
-    /// An axum route behind four layers, beside the bare route. Needs Linux and wrk.
-    Route,
 }
 
-fn main() -> Result<(), BoxError> {
+fn main() -> ExitCode {
     let benchmark = Benchmark::parse();
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; pass --release for figures that mean anything");
     }
-    match benchmark {
-        Benchmark::Layers(options) => layers::run(&options),
+    let ran = match benchmark {
+        Benchmark::Peers(options) => peers::run(&options),
         Benchmark::Redis(options) => redis::run(&options),
         Benchmark::Growth => growth::run(),
-        Benchmark::Route => route::run(),
-    }
+    };
+    ran.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

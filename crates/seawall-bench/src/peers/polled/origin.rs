@@ -46,14 +46,21 @@ impl<F: Fn(Req) -> Res, Req, Res: Unpin, E: Unpin> Service<Req> for Origin<F, E>
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         CALLS.set(CALLS.get() + 1);
-        // Hidden from the optimiser, which could otherwise drop a layer's handling of failure.
-        PendingOnce { waited: black_box(false), output: black_box(Some(Ok(self.0(request)))) }
+        PendingOnce::new(Ok(self.0(request)))
     }
 }
 
 pub(super) struct PendingOnce<T> {
     waited: bool,
     output: Option<T>,
+}
+
+impl<T> PendingOnce<T> {
+    #[inline]
+    pub(super) fn new(output: T) -> Self {
+        // Hidden from the optimiser, which could otherwise drop a layer's handling of failure.
+        Self { waited: black_box(false), output: black_box(Some(output)) }
+    }
 }
 
 impl<T: Unpin> Future for PendingOnce<T> {

@@ -32,6 +32,8 @@ pub(super) enum Expect {
     /// Admitted, and no two threads have a key in common.
     AdmittedAlone,
     Hit,
+    /// Admitted, with a key that no call has had before.
+    Miss,
 }
 
 /// A service with its types erased. Calls go in batches, so that this costs them nothing.

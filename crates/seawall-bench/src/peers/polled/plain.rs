@@ -2,10 +2,12 @@
 
 use std::{convert::identity, error::Error, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use seatbelt::{RecoveryInfo, ResilienceContext};
 use seawall::prelude::*;
 use tower::{
-    BoxError, Service, ServiceBuilder, limit::ConcurrencyLimitLayer, timeout::TimeoutLayer,
+    BoxError, Service, ServiceBuilder, limit::ConcurrencyLimitLayer, service_fn,
+    timeout::TimeoutLayer,
 };
 use tower_resilience::{
     bulkhead::BulkheadLayer, cache::CacheLayer, circuitbreaker::CircuitBreakerLayer,
@@ -23,7 +25,7 @@ pub(super) const CALLS_PER_SECOND: u32 = 1_000_000_000;
 const MAX_CONCURRENT: u16 = 64;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// seawall's default, given to the peer so that both check for expiry.
-const TTL: Duration = Duration::from_secs(60);
+pub(super) const TTL: Duration = Duration::from_secs(60);
 const NO_KEY: u32 = u32::MAX;
 
 /// For the peers that need to clone errors.
@@ -52,15 +54,10 @@ pub(super) fn contest(
     peer: impl Service<u32, Response = u32> + Clone + Send + 'static,
     expect: Expect,
 ) -> Contest {
-    Contest {
-        seawall: caller(seawall),
-        peer: caller(peer),
-        bare: caller(echo::<BoxError>()),
-        expect,
-    }
+    Contest { seawall: caller(seawall), peer: caller(peer), expect }
 }
 
-pub(super) fn breaker() -> Result<Contest, BoxError> {
+pub(crate) fn breaker() -> Result<Contest, BoxError> {
     let seawall = Breaker::builder().build()?.layer(echo::<BoxError>());
     let context = ResilienceContext::new(tick::Clock::new_tokio());
     let peer = seatbelt::breaker::Breaker::layer("breaker", &context)
@@ -73,7 +70,7 @@ pub(super) fn breaker() -> Result<Contest, BoxError> {
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 
-pub(super) fn limiter() -> Result<Contest, BoxError> {
+pub(crate) fn limiter() -> Result<Contest, BoxError> {
     let seawall = RateLimit::per_second(CALLS_PER_SECOND).build()?.layer(echo::<BoxError>());
     Ok(contest(seawall, peer_limiter()?.layer(echo::<BoxError>()), Expect::Admitted))
 }
@@ -84,38 +81,47 @@ fn peer_limiter() -> Result<RateLimiterLayer, BoxError> {
     Ok(builder.timeout_duration(Duration::ZERO).build()?)
 }
 
-pub(super) fn bulkhead() -> Result<Contest, BoxError> {
+pub(crate) fn bulkhead() -> Result<Contest, BoxError> {
     let seawall =
         Bulkhead::max_concurrent(MAX_CONCURRENT.into()).build()?.layer(echo::<BoxError>());
     let peer = ConcurrencyLimitLayer::new(MAX_CONCURRENT.into()).layer(echo::<BoxError>());
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 
-pub(super) fn timeout() -> Result<Contest, BoxError> {
+pub(crate) fn timeout() -> Result<Contest, BoxError> {
     let seawall = Timeout::after(TIMEOUT).build()?.layer(echo::<BoxError>());
     let peer = TimeoutLayer::new(TIMEOUT).layer(echo::<BoxError>());
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 
-pub(super) fn fallback() -> Result<Contest, BoxError> {
+pub(crate) fn fallback() -> Result<Contest, BoxError> {
     let seawall = Fallback::value(NO_KEY).build()?.layer(echo::<BoxError>());
     let peer = FallbackLayer::<u32, u32, SharedError>::value(NO_KEY).layer(echo::<SharedError>());
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 
-pub(super) fn retry() -> Result<Contest, BoxError> {
+pub(crate) fn retry() -> Result<Contest, BoxError> {
     let seawall = Retry::builder().safe_if(|_: &u32| true).build()?.layer(echo::<BoxError>());
     let peer = RetryLayer::<u32, u32, SharedError>::builder().build().layer(echo::<SharedError>());
     Ok(contest(seawall, peer, Expect::Admitted))
 }
 
-pub(super) fn coalesce() -> Result<Contest, BoxError> {
+pub(crate) fn retry_by_run() -> Result<Contest, BoxError> {
+    // Leaked, so that a call borrows the policy, as it does in an application.
+    let retry: &Retry = Box::leak(Box::new(Retry::builder().build()?));
+    let attempt = |key| echo::<BoxError>().call(key);
+    let seawall = service_fn(move |key| retry.run(async move || attempt(key).await));
+    let peer = service_fn(move |key| (move || attempt(key)).retry(ExponentialBuilder::default()));
+    Ok(contest(seawall, peer, Expect::Admitted))
+}
+
+pub(crate) fn coalesce() -> Result<Contest, BoxError> {
     let seawall = Coalesce::by_key(|key: &u32| *key).build()?.layer(echo::<BoxError>());
     let peer = CoalesceLayer::new(|key: &u32| *key).layer(echo::<SharedError>());
     Ok(contest(seawall, peer, Expect::AdmittedAlone))
 }
 
-pub(super) fn cache_hit() -> Result<Contest, BoxError> {
+pub(crate) fn cache_hit() -> Result<Contest, BoxError> {
     let cache = Cache::<u32, u32>::builder().build()?;
     let seawall = cache.by_key(|key: &u32| *key).layer(echo::<BoxError>());
     let peer = CacheLayer::builder()
@@ -127,7 +133,7 @@ pub(super) fn cache_hit() -> Result<Contest, BoxError> {
     Ok(contest(seawall, peer, Expect::Hit))
 }
 
-pub(super) fn stack() -> Result<Contest, BoxError> {
+pub(crate) fn stack() -> Result<Contest, BoxError> {
     let seawall = Stack::<u32>::builder()
         .client_limit(RateLimit::per_second(CALLS_PER_SECOND))
         .breaker(Breaker::builder())
