@@ -68,6 +68,7 @@ fn ensure(holds: bool, otherwise: &str) -> Result<(), BoxError> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 
+#[allow(deprecated, reason = "ring builds in seconds, and is the provider that seawall uses")]
 fn client() -> ::reqwest::Result<::reqwest::Client> {
     // Built with the whole workspace, reqwest has rustls, and panics unless that has a provider.
     _ = rustls::crypto::ring::default_provider().install_default();
