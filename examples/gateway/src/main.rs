@@ -16,6 +16,7 @@ use std::{
 
 use clap::Parser;
 use hyper_util::server::graceful::GracefulShutdown;
+use mimalloc::MiMalloc;
 use seawall::{config::LiveStack, http::Proxy, prelude::*};
 use tokio::{
     net::TcpListener,
@@ -30,6 +31,10 @@ use tower::{BoxError, service_fn};
 use tracing::Level;
 
 use self::{server::serve, settings::Settings};
+
+/// hyper takes large buffers for each head, which the system's allocator is slow to give.
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
 
 /// A reverse proxy. SIGHUP reads the file again, and SIGTERM ends it once its calls are done.
 #[derive(Parser)]

@@ -12,6 +12,7 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING},
 };
 use pin_project::pin_project;
+use smallvec::SmallVec;
 use tokio::sync::watch;
 use tower::Service;
 use tower_layer::Layer;
@@ -23,7 +24,7 @@ use crate::http::{
 };
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const LONGEST_ADDRESS: usize = 39;
+const USUAL_HOPS_SIZE: usize = 128;
 
 /// A layer for a service that passes requests on to another server. It goes outside all others.
 ///
@@ -139,7 +140,7 @@ fn renew_hop_by_hop(headers: &mut HeaderMap, is_http1: bool) {
 }
 
 fn add_hop(headers: &mut HeaderMap, peer: IpAddr) {
-    let mut hops = Vec::with_capacity(LONGEST_ADDRESS);
+    let mut hops = SmallVec::<[u8; USUAL_HOPS_SIZE]>::new();
     for earlier in headers.get_all(&FORWARDED_FOR) {
         hops.extend_from_slice(earlier.as_bytes());
         hops.extend_from_slice(b", ");

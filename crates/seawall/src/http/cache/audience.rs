@@ -8,7 +8,7 @@ use std::{
 use http::{Extensions, HeaderMap, HeaderName, Request};
 use seawall_core::{ConfigError, check::Check};
 
-use super::{HiddenHeaders, HttpRules, NotShared, fields::HeaderRole, variance::digest_fields};
+use super::{HiddenHeaders, HttpRules, NotShared, variance::digest_fields};
 use crate::{
     key::{Digest, Digester},
     policy::share::{Match, Reuse},
@@ -150,19 +150,14 @@ impl HttpRules {
 
     /// Whether the request may come from a user that its key does not tell from others.
     #[inline]
-    pub(super) fn is_personal<B>(&self, request: &Request<B>) -> bool {
-        let has_credentials = || {
-            request.extensions().get::<HiddenHeaders>().is_some()
-                || request
-                    .headers()
-                    .iter()
-                    .any(|(name, value)| self.roles.is_credential(name, value))
-        };
+    pub(super) fn is_personal<B>(&self, request: &Request<B>, has_credentials: bool) -> bool {
+        let may_have_credentials =
+            || has_credentials || request.extensions().get::<HiddenHeaders>().is_some();
         let authority = request.uri().authority();
         match self.audience {
             Some(Audience::Public) => false,
             _ if authority.is_some_and(|authority| authority.as_str().contains('@')) => true,
-            Some(Audience::Headers) => has_credentials() && !self.has_every_partition(request),
+            Some(Audience::Headers) => may_have_credentials() && !self.has_every_partition(request),
             None => !self.has_every_partition(request),
         }
     }
@@ -173,14 +168,6 @@ impl HttpRules {
             Some(_) => NotShared::Credentials,
             None if self.partitions.is_empty() => NotShared::NoAudience,
             None => NotShared::NoPartition,
-        }
-    }
-
-    pub(super) fn class<B>(&self, request: &Request<B>) -> Class {
-        let is_condition = |name| self.roles.get(name) == Some(HeaderRole::Condition);
-        Class {
-            is_personal: self.is_personal(request),
-            is_conditional: request.headers().keys().any(is_condition),
         }
     }
 }

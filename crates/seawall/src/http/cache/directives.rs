@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CACHE_CONTROL};
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
-use super::fields::list;
+use super::fields::{list, lower_case};
 
 /// RFC 9111, section 1.2.2, has any larger number of seconds read as this one.
 const MAX_SECONDS: u64 = 1 << 31;
@@ -64,7 +64,7 @@ impl Directives {
             let mut parts = item.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
             let (name, argument) =
                 (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-            found.note(&name.to_ascii_lowercase(), seconds(argument));
+            found.note(&lower_case(name), seconds(argument));
             // A line such as `private; max-age=60` may hide a ban, so it is taken as one.
             found.private |= !is_token(name) || !(is_token(argument) || is_quoted(argument));
         }

@@ -1,13 +1,15 @@
 //! What each header means for sharing.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::HashSet, iter};
 
+use foldhash::HashMap;
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, COOKIE},
 };
+use memchr::memchr2;
 
-use crate::http::names::Names;
+use crate::{http::names::Names, key::Reach};
 
 const CREDENTIALS: &[&str] = &[
     "authorization",
@@ -171,6 +173,9 @@ const HOP_BY_HOP: &[&str] = &[
     "upgrade",
 ];
 
+/// A stored response has room for `Date`, `Age` and `Cache-Status`, so that no hit must rehash it.
+const ADDED_FIELDS: usize = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum HeaderRole {
     Credential,
@@ -181,14 +186,16 @@ pub(super) enum HeaderRole {
 /// The request headers whose meaning is known. Any other may shape the response.
 #[derive(Clone, Debug)]
 pub(super) struct Roles {
-    by_name: HeaderMap<HeaderRole>,
+    by_name: HashMap<Cow<'static, str>, HeaderRole>,
     added_credentials: Vec<HeaderName>,
     pub(super) ignored_cookies: Names,
+    /// Who must agree on the digests of their values.
+    pub(super) reach: Reach,
 }
 
 impl Default for Roles {
     fn default() -> Self {
-        let mut roles = HeaderMap::default();
+        let mut roles = HashMap::default();
         let lists = [
             (HARMLESS, HeaderRole::Harmless),
             (FROM_PROXIES, HeaderRole::Harmless),
@@ -198,32 +205,47 @@ impl Default for Roles {
             (CREDENTIALS, HeaderRole::Credential),
         ];
         for (names, role) in lists {
-            for name in names {
-                roles.insert(HeaderName::from_static(name), role);
-            }
+            roles.extend(names.iter().map(|name| (Cow::from(*name), role)));
         }
-        Self { by_name: roles, added_credentials: Vec::new(), ignored_cookies: Names::default() }
+        Self {
+            by_name: roles,
+            added_credentials: Vec::new(),
+            ignored_cookies: Names::default(),
+            reach: Reach::Fleet,
+        }
     }
 }
 
 impl Roles {
     pub(super) fn add_credential(&mut self, name: HeaderName) {
-        self.by_name.insert(&name, HeaderRole::Credential);
+        self.by_name.insert(name.to_string().into(), HeaderRole::Credential);
         self.added_credentials.push(name);
     }
 
     pub(super) fn add_harmless(&mut self, name: HeaderName) {
         if !self.added_credentials.contains(&name) {
-            self.by_name.insert(name, HeaderRole::Harmless);
+            self.by_name.insert(name.to_string().into(), HeaderRole::Harmless);
         }
     }
 
+    #[inline]
     pub(super) fn get(&self, name: &HeaderName) -> Option<HeaderRole> {
-        self.by_name.get(name).copied()
+        self.by_name.get(name.as_str()).copied()
     }
 
     pub(super) fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
-        (value.is_sensitive() || self.get(name) == Some(HeaderRole::Credential))
+        self.is_credential_as(self.get(name), name, value)
+    }
+
+    /// As [`is_credential`](Self::is_credential), for a header whose role has been looked up.
+    #[inline]
+    pub(super) fn is_credential_as(
+        &self,
+        role: Option<HeaderRole>,
+        name: &HeaderName,
+        value: &HeaderValue,
+    ) -> bool {
+        (value.is_sensitive() || role == Some(HeaderRole::Credential))
             && self.parts_of(name, value).next().is_some()
     }
 
@@ -275,18 +297,38 @@ pub(super) fn pieces<'a>(
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     headers.get_all(name).into_iter().flat_map(|line| {
-        let (mut quoted, mut escaped) = (false, false);
-        let is_separator = move |byte: &u8| {
-            let was_escaped = std::mem::replace(&mut escaped, false);
-            match byte {
-                b'\\' if quoted && !was_escaped => escaped = true,
-                b'"' if !was_escaped => quoted = !quoted,
-                _ => {}
-            }
-            *byte == b',' && !quoted
-        };
-        line.as_bytes().split(is_separator).map(<[u8]>::trim_ascii)
+        let mut rest = Some(line.as_bytes());
+        iter::from_fn(move || {
+            let (item, after) = rest?.split_at(end_of_item(rest?));
+            rest = after.get(1..);
+            Some(item.trim_ascii())
+        })
     })
+}
+
+/// Where the first comma outside quotes is, or else the end of the text.
+#[inline]
+fn end_of_item(text: &[u8]) -> usize {
+    let (mut from, mut quoted) = (0, false);
+    loop {
+        let special = if quoted { b'\\' } else { b',' };
+        let found = text.get(from..).and_then(|rest| memchr2(b'"', special, rest));
+        let Some(at) = found.map(|offset| from + offset) else { return text.len() };
+        match text[at] {
+            b',' => return at,
+            b'"' => (from, quoted) = (at + 1, !quoted),
+            _ => from = at + 2,
+        }
+    }
+}
+
+#[inline]
+pub(super) fn lower_case(text: &[u8]) -> Cow<'_, [u8]> {
+    if text.iter().any(u8::is_ascii_uppercase) {
+        text.to_ascii_lowercase().into()
+    } else {
+        text.into()
+    }
 }
 
 /// Whether a header is for this hop only, whatever `Connection` says.
@@ -313,13 +355,13 @@ pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
                 .any(|start| text.starts_with(start))
             || nominated.contains(name)
     };
-    headers
-        .iter()
-        .filter(|(name, _)| !is_personal(name))
-        .filter_map(|(name, value)| {
-            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
-        })
-        .collect()
+    let mut copy = HeaderMap::try_with_capacity(headers.len() + ADDED_FIELDS).unwrap_or_default();
+    for (name, value) in headers.iter().filter(|(name, _)| !is_personal(name)) {
+        if let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) {
+            copy.append(name, value);
+        }
+    }
+    copy
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use super::{
     NotShared,
     audience::Class,
     directives::Directives,
-    preconditions::{CONDITIONS, Preconditions},
+    preconditions::Preconditions,
     relay::BodyRead,
     resource::original_uri,
     stored::{CACHE_STATUS, Snapshot, Stored},
@@ -96,7 +96,7 @@ impl RequestMeta {
             grpc::set_timeout(headers, time.max(callers));
         }
         if !request_meta.is_grpc && request_meta.wants_whole(purpose) {
-            for name in &CONDITIONS {
+            for name in request_meta.preconditions.names() {
                 headers.remove(name);
             }
             request_meta.validation = Validation::Unconditional;
@@ -167,7 +167,7 @@ impl RequestMeta {
         };
         let detailed = self.not_shared.and_then(|why| {
             response.extensions_mut().insert(why);
-            HeaderValue::try_from(format!("{status}; detail={why}")).ok()
+            HeaderValue::try_from([status, "; detail=", why.as_str()].concat()).ok()
         });
         response
             .headers_mut()

@@ -6,6 +6,7 @@ use seawall_core::protocol::ServiceId;
 use super::{
     HttpRules, proxied,
     resource::{hosts, original_uri},
+    summary::Summary,
     url::{RequestTarget, split_default_port},
     variance::write_normalised,
 };
@@ -16,6 +17,7 @@ impl HttpRules {
     pub(super) fn variant<B>(
         &self,
         request: &Request<B>,
+        summary: &Summary,
         method: &Method,
         service: ServiceId,
     ) -> Option<Digest> {
@@ -35,7 +37,10 @@ impl HttpRules {
         let client = is_unaddressed(uri, headers, request.extensions())
             .then(|| self.services.name(service))
             .flatten();
-        let reports = proxied::reports(headers, &self.keys.ignored_query);
+        let reports = match summary.is_proxied {
+            true => proxied::reports(headers, &self.keys.ignored_query),
+            false => Vec::new(),
+        };
 
         let is_plain = method == Method::GET
             && scheme == "http"

@@ -21,6 +21,7 @@ mod relay;
 mod resource;
 mod rules;
 mod stored;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod unary;

@@ -1,11 +1,10 @@
 //! What a caller's `Accept` headers ask for, apart from how its browser words that.
 
-use std::borrow::Cow;
-
 use http::{
     HeaderMap, HeaderName,
     header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, CONTENT_TYPE},
 };
+use smallvec::SmallVec;
 
 use super::fields::list;
 
@@ -13,16 +12,21 @@ use super::fields::list;
 const PAGE_START: &[u8] = b"text/html,application/xhtml+xml,application/xml;q=0.9,";
 const PAGE: &[u8] = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
 
+/// There is room on the stack for what browsers usually send.
+type Wording = SmallVec<[u8; 64]>;
+
 /// One wording for all that ask for the same, or `None` if the header must match as it is.
-pub(super) fn usual_wording(request: &HeaderMap, name: &HeaderName) -> Option<Cow<'static, [u8]>> {
+pub(super) fn usual_wording(request: &HeaderMap, name: &HeaderName) -> Option<Wording> {
     match *name {
         ACCEPT => {
             let mut lines = request.get_all(ACCEPT).iter();
-            lines.all(|line| line.as_bytes().starts_with(PAGE_START)).then_some(PAGE.into())
+            lines
+                .all(|line| line.as_bytes().starts_with(PAGE_START))
+                .then(|| Wording::from_slice(PAGE))
         }
         // A stored response's own coding is checked for each caller.
-        ACCEPT_ENCODING => accepts(request, b"gzip").then_some(b"gzip".into()),
-        ACCEPT_LANGUAGE => languages_in_order(request).map(Cow::Owned),
+        ACCEPT_ENCODING => accepts(request, b"gzip").then(|| Wording::from_slice(b"gzip")),
+        ACCEPT_LANGUAGE => languages_in_order(request),
         _ => None,
     }
 }
@@ -43,33 +47,38 @@ pub(super) fn implied_vary(
 ) -> impl Iterator<Item = HeaderName> {
     let is_image =
         response.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"image/"));
-    let is_for_a_page = request.contains_key(ACCEPT) && usual_wording(request, &ACCEPT).is_some();
+    let is_for_a_page =
+        || request.contains_key(ACCEPT) && usual_wording(request, &ACCEPT).is_some();
     // An origin that pays no heed to one caller's codings gives the same to all that list those.
     let is_unasked = !can_decode(request, response);
-    [(is_image && is_for_a_page).then_some(ACCEPT), is_unasked.then_some(ACCEPT_ENCODING)]
+    [(is_image && is_for_a_page()).then_some(ACCEPT), is_unasked.then_some(ACCEPT_ENCODING)]
         .into_iter()
         .flatten()
 }
 
 /// A caller that lists no codings may take any, but many such callers cannot decode one.
 fn accepts(request: &HeaderMap, coding: &[u8]) -> bool {
-    let weight_of = |wanted: &[u8]| {
-        let mut listed = weighted(request, &ACCEPT_ENCODING);
-        listed.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, weight)| weight)
-    };
-    let weight = weight_of(coding).or_else(|| weight_of(b"*"));
-    weight.map_or_else(|| coding.eq_ignore_ascii_case(b"identity"), |weight| weight > 0.0)
+    let mut weight_of_others = None;
+    for (name, weight) in weighted(request, &ACCEPT_ENCODING) {
+        if name.eq_ignore_ascii_case(coding) {
+            return weight > 0.0;
+        }
+        weight_of_others = weight_of_others.or((name == b"*").then_some(weight));
+    }
+    weight_of_others.map_or_else(|| coding.eq_ignore_ascii_case(b"identity"), |weight| weight > 0.0)
 }
 
 /// Browsers give the same languages different weights, which say no more than their order does.
-fn languages_in_order(request: &HeaderMap) -> Option<Vec<u8>> {
-    let (mut languages, mut last_weight) = (Vec::new(), f32::INFINITY);
+fn languages_in_order(request: &HeaderMap) -> Option<Wording> {
+    let (mut languages, mut last_weight) = (Wording::new(), f32::INFINITY);
     for (language, weight) in weighted(request, &ACCEPT_LANGUAGE) {
         if !(weight > 0.0 && weight < last_weight) {
             return None;
         }
-        languages.extend((!languages.is_empty()).then_some(b','));
-        languages.extend(language);
+        if !languages.is_empty() {
+            languages.push(b',');
+        }
+        languages.extend_from_slice(language);
         last_weight = weight;
     }
     Some(languages)

@@ -12,13 +12,12 @@ use http::{
 use super::{range::Selection, validators};
 use crate::http::{Body, Buffered};
 
-pub(super) static CONDITIONS: [HeaderName; 4] = [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE];
 /// These are true only of a message that carries the whole body.
 const CHECKSUMS: [&str; 2] = ["content-digest", "content-md5"];
 
 /// What a request asks of a response, beyond the response itself.
 #[derive(Debug)]
-pub struct Preconditions {
+pub(super) struct Preconditions {
     is_head: bool,
     /// `None` for a plain request, which so costs no allocation.
     conditions: Option<Box<HeaderMap>>,
@@ -28,9 +27,9 @@ impl Preconditions {
     #[inline]
     pub(super) fn of<B>(request: &Request<B>) -> Self {
         let (method, headers) = (request.method(), request.headers());
-        let has_any = method.is_safe() && headers.keys().any(|name| CONDITIONS.contains(name));
+        let has_any = method.is_safe() && headers.keys().any(is_condition);
         let conditions = has_any.then(|| {
-            let fields = headers.iter().filter(|(name, _)| CONDITIONS.contains(name));
+            let fields = headers.iter().filter(|(name, _)| is_condition(name));
             Box::new(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
         });
         Self { is_head: method == Method::HEAD, conditions }
@@ -38,6 +37,11 @@ impl Preconditions {
 
     pub(super) fn is_head(&self) -> bool {
         self.is_head
+    }
+
+    /// The names of the request's conditions.
+    pub(super) fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.conditions.iter().flat_map(|conditions| conditions.keys())
     }
 
     /// Cuts a whole response down to what was asked. A range needs the body in memory.
@@ -53,6 +57,11 @@ impl Preconditions {
             _ => {}
         }
     }
+}
+
+#[inline]
+fn is_condition(name: &HeaderName) -> bool {
+    matches!(*name, IF_NONE_MATCH | IF_MODIFIED_SINCE | RANGE | IF_RANGE)
 }
 
 fn head_only<B>(response: &mut Response<Body<B>>, whole: &Buffered) {

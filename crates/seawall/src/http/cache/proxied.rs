@@ -14,7 +14,6 @@ static FORWARDED_PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefi
 
 /// Each thing that is said of the URL's scheme, host, port or path, after the name of its header,
 /// in the order of those names.
-#[inline]
 pub(super) fn reports<'a>(
     headers: &'a HeaderMap,
     ignored: &Names,
@@ -39,6 +38,13 @@ pub(super) fn reports<'a>(
     reports
 }
 
+/// Whether this header can be among the [`reports`].
+#[inline]
+pub(super) fn may_report(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name == FORWARDED.as_str() || is_about_the_base(name) || is_the_target(name)
+}
+
 /// The host that the first proxy was asked for.
 pub(super) fn host(headers: &HeaderMap) -> Option<&[u8]> {
     let parameter = || forwarded(headers).find_map(|pair| value_after(pair, "host="));
@@ -51,6 +57,7 @@ pub(super) fn prefix(headers: &HeaderMap) -> Option<&str> {
     Some(headers.get(&FORWARDED_PREFIX)?.to_str().ok()?.trim_end_matches('/'))
 }
 
+#[inline]
 fn is_the_target(name: &str) -> bool {
     matches!(
         name,
@@ -63,6 +70,7 @@ fn is_the_target(name: &str) -> bool {
 }
 
 /// The scheme, the host, the port or a prefix of the path.
+#[inline]
 fn is_about_the_base(name: &str) -> bool {
     matches!(
         name,

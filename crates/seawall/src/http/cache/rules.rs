@@ -1,10 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{
-    HeaderName, Method, Request, Response,
-    header::{ACCEPT, ACCEPT_ENCODING, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
-};
+use http::{HeaderName, Method, Request, Response, header::ACCEPT_ENCODING};
 use http_body_util::{BodyExt, Empty};
 use seawall_core::{
     ConfigError, Rejection,
@@ -19,17 +16,16 @@ use super::{
     budget::ByteBudget,
     codec::HttpCodec,
     directives::Directives,
-    fields::{Roles, list},
+    fields::Roles,
     forward::RequestMeta,
     freshness::{Sources, has_old_no_cache},
     negotiation,
-    preconditions::Preconditions,
     reason::Reporter,
     resource::{Keys, Resource, original_uri},
     stored::{Content, Snapshot, Stored},
+    summary::Summary,
     unary,
     variance::by_codings,
-    verdict::names_event_stream,
     write,
 };
 use crate::{
@@ -113,8 +109,9 @@ impl Sharing for HttpRules {
             self.budget = ByteBudget::unlimited();
         }
         self.budget.limit_for(layer.max_size, self.max_body_size);
-        (self.keys.reach, self.services, self.reporter) =
-            (layer.reach, Arc::default(), Reporter::new(layer.name, &self.partitions));
+        (self.keys.reach, self.roles.reach) = (layer.reach, layer.reach);
+        (self.services, self.reporter) =
+            (Arc::default(), Reporter::new(layer.name, &self.partitions));
         Ok(())
     }
 
@@ -142,19 +139,31 @@ where
     R: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type RequestMeta = RequestMeta;
-    type Preconditions = Preconditions;
+    type Summary = Summary;
 
     #[inline]
-    fn route(&self, request: &Request<B>, service: ServiceId) -> Route<Resource> {
+    fn summary(&self, request: &Request<B>) -> Summary {
+        self.summarise(request)
+    }
+
+    #[inline]
+    fn route(
+        &self,
+        request: &Request<B>,
+        summary: &Summary,
+        service: ServiceId,
+    ) -> Route<Resource> {
         if grpc::is_call(request) {
             let is_listed = self.unary_methods.contains(original_uri(request).path());
             return if is_listed { Route::Unread } else { Route::Pass };
         }
         match request.method() {
-            &Method::GET | &Method::HEAD if why_bypassed(request).is_some() => Route::Bypass,
+            &Method::GET | &Method::HEAD if why_bypassed(request, summary).is_some() => {
+                Route::Bypass
+            }
             method @ (&Method::GET | &Method::HEAD) => Route::Read(VariantKey::new(
                 self.keys.of_request(request),
-                self.variant(request, method, service),
+                self.variant(request, summary, method, service),
             )),
             method if method.is_safe() || method == Method::CONNECT => Route::Pass,
             _ => Route::Write(self.keys.of_request(request)),
@@ -164,38 +173,45 @@ where
     async fn read(
         &self,
         request: Request<B>,
+        summary: &Summary,
         service: ServiceId,
     ) -> (Request<B>, Option<VariantKey<Resource>>) {
         let (request, key) = unary::read_key(request, self).await;
         if key.is_none() {
             self.reporter.report(NotShared::Request);
         }
-        let slot =
-            key.map(|key| VariantKey::new(key, self.variant(&request, request.method(), service)));
+        let slot = key.map(|key| {
+            VariantKey::new(key, self.variant(&request, summary, request.method(), service))
+        });
         (request, slot)
     }
 
     #[inline]
-    fn stand_in(&self, request: &Request<B>, service: ServiceId) -> Option<VariantKey<Resource>> {
+    fn stand_in(
+        &self,
+        request: &Request<B>,
+        summary: &Summary,
+        service: ServiceId,
+    ) -> Option<VariantKey<Resource>> {
         (request.method() == Method::HEAD).then(|| {
             VariantKey::new(
                 self.keys.of_request(request),
-                self.variant(request, &Method::GET, service),
+                self.variant(request, summary, &Method::GET, service),
             )
         })
     }
 
     #[inline]
-    fn matching(&self, request: &Request<B>, value: &Stored) -> Match {
+    fn matching(&self, request: &Request<B>, summary: &Summary, value: &Stored) -> Match {
         let headers = request.headers();
         let variance = match &value.0 {
-            Content::Unshareable(class) if *class == self.class(request) => return Match::Alone,
+            Content::Unshareable(class) if *class == summary.class => return Match::Alone,
             Content::Response(variance, _) | Content::Error(variance, _)
-                if variance.is_public || !self.is_personal(request) =>
+                if variance.is_public || !summary.class.is_personal =>
             {
                 variance
             }
-            _ => return self.class(request).elsewhere(),
+            _ => return summary.class.elsewhere(),
         };
         let is_unreadable = |snapshot: &Snapshot| {
             !variance.vary.contains(&ACCEPT_ENCODING)
@@ -213,8 +229,8 @@ where
         request.extensions().get::<NeedsCaller>().is_some()
     }
 
-    fn waits_on_chance(&self, request: &Request<B>) -> bool {
-        self.is_personal(request)
+    fn waits_on_chance(&self, summary: &Summary) -> bool {
+        summary.class.is_personal
     }
 
     #[inline]
@@ -225,16 +241,16 @@ where
         wants_none.then_some(Duration::ZERO).or(directives.max_age)
     }
 
-    #[inline]
-    fn preconditions(&self, request: &Request<B>) -> Preconditions {
-        Preconditions::of(request)
-    }
-
-    fn prepare(&self, request: &mut Request<B>, load: &LoadContext<'_, Stored>) -> RequestMeta {
-        let mut request_meta = RequestMeta::prepare(request, self.class(request), load);
+    fn prepare(
+        &self,
+        request: &mut Request<B>,
+        summary: &Summary,
+        load: &LoadContext<'_, Stored>,
+    ) -> RequestMeta {
+        let mut request_meta = RequestMeta::prepare(request, summary.class, load);
         if load.purpose == Purpose::Bypass {
             request_meta.not_shared =
-                why_bypassed(request).inspect(|why| self.reporter.report(*why));
+                why_bypassed(request, summary).inspect(|why| self.reporter.report(*why));
         }
         request_meta
     }
@@ -276,7 +292,7 @@ where
     #[inline]
     fn replay(
         &self,
-        preconditions: &Preconditions,
+        summary: &Summary,
         value: &Stored,
         served: Served,
     ) -> Result<Response<Body<R>>, Rejection> {
@@ -286,7 +302,7 @@ where
             }
             Content::Response(_, snapshot) => {
                 let mut response = snapshot.replay(served);
-                preconditions.grant(&mut response, Some(&snapshot.body));
+                summary.preconditions.grant(&mut response, Some(&snapshot.body));
                 Ok(response)
             }
             Content::Error(_, failure) => Err(Rejection::SharedCallFailed(failure.clone())),
@@ -307,16 +323,9 @@ where
 
 /// Why a GET or HEAD can be given no other caller's response.
 #[inline]
-fn why_bypassed<B: RequestBody>(request: &Request<B>) -> Option<NotShared> {
-    let (headers, body) = (request.headers(), request.body());
-    if headers.contains_key(UPGRADE) || list(headers, &ACCEPT).any(names_event_stream) {
-        return Some(NotShared::Stream);
-    }
-    let has_body = !body.is_end_stream() && body.size_hint().upper() != Some(0);
-    // Only the origin may judge these (RFC 9111, section 4.3.2).
-    let has_precondition =
-        headers.contains_key(IF_MATCH) || headers.contains_key(IF_UNMODIFIED_SINCE);
-    (has_body || has_precondition).then_some(NotShared::Request)
+fn why_bypassed<B: RequestBody>(request: &Request<B>, summary: &Summary) -> Option<NotShared> {
+    let has_body = !request.body().is_end_stream() && request.body().size_hint().upper() != Some(0);
+    summary.bypass.or(has_body.then_some(NotShared::Request))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use proptest::{collection::vec, prelude::*};
 use tokio::time::Instant;
 
@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{http::testing::seeded, policy::cache::Codec};
 
-const PARSED: [&str; 21] = [
+const PARSED: [&str; 22] = [
+    "accept",
     "accept-encoding",
     "accept-language",
     "age",
@@ -59,6 +60,9 @@ fn parse(headers: &HeaderMap) {
     rules.keys.tags(&Uri::from_static("/a"), headers);
     corrected_age(headers, Duration::MAX);
     for_others(headers);
+    let mut request = Request::new(());
+    request.headers_mut().clone_from(headers);
+    rules.summarise(&request);
     let names = headers.keys().cloned().collect();
     Variance::new(false, Comparison::Vary, names, headers, &Roles::default());
     validators::caller_has(headers, headers);

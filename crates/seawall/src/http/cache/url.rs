@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use http::Uri;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
+use super::fields::lower_case;
 use crate::http::names::Names;
 
 /// A path and query, without the parameters that are ignored.
@@ -53,10 +54,7 @@ impl<'a> RequestTarget<'a> {
 /// not know its scheme.
 #[inline]
 pub(super) fn normal_host(host: &[u8]) -> Cow<'_, [u8]> {
-    match split_default_port(host).0 {
-        host if host.iter().any(u8::is_ascii_uppercase) => host.to_ascii_lowercase().into(),
-        host => host.into(),
-    }
+    lower_case(split_default_port(host).0)
 }
 
 /// The host, and its port with the colon if that is empty or the default of either scheme.

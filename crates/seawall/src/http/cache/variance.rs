@@ -4,16 +4,17 @@ use http::{
     HeaderMap, HeaderName,
     header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE},
 };
+use smallvec::SmallVec;
 use tracing::Level;
 
 use super::{
-    fields::{Roles, pieces},
+    fields::{Roles, lower_case, pieces},
     negotiation,
 };
-use crate::{
-    key::{Digest, Digester, Reach},
-    policy::share::Match,
-};
+use crate::{key::Digest, policy::share::Match};
+
+/// A list that seldom needs the heap.
+type Few<T> = SmallVec<[T; 8]>;
 
 /// Which of a request's headers must be the same as the first request's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,8 +72,8 @@ impl Variance {
         Match::Elsewhere(digest)
     }
 
-    fn names<'a>(&'a self, request: &'a HeaderMap, roles: &Roles) -> Vec<&'a HeaderName> {
-        let mut names: Vec<_> = self.vary.iter().collect();
+    fn names<'a>(&'a self, request: &'a HeaderMap, roles: &Roles) -> Few<&'a HeaderName> {
+        let mut names: Few<_> = self.vary.iter().collect();
         if self.matching == Comparison::AllHeaders {
             names.extend(request.keys().filter(|name| roles.may_shape_response(request, name)));
             names.sort_unstable_by_key(|name| name.as_str());
@@ -97,14 +98,15 @@ impl Variance {
         names: impl IntoIterator<Item = &'a HeaderName>,
         roles: &Roles,
     ) -> Digest {
-        let mut digester = Digester::new("headers");
-        for name in names {
-            match negotiation::usual_wording(request, name).filter(|_| !self.vary.contains(name)) {
-                Some(value) => _ = digester.field(name).field(1u32.to_le_bytes()).field(value),
-                None => write_field(&mut digester, request, name, roles),
+        roles.reach.digest("headers", |field| {
+            for name in names {
+                let wording = negotiation::usual_wording(request, name);
+                match wording.filter(|_| !self.vary.contains(name)) {
+                    Some(wording) => write_values(field, name, &[&wording]),
+                    None => write_field(field, request, name, roles),
+                }
             }
-        }
-        digester.digest()
+        })
     }
 
     fn clues_of(&self, request: &HeaderMap, roles: &Roles) -> Vec<(HeaderName, u8)> {
@@ -124,7 +126,7 @@ fn digest_normalised<'a>(
     names: impl IntoIterator<Item = &'a HeaderName>,
     roles: &Roles,
 ) -> Digest {
-    Reach::Fleet.digest("vary", |field| write_normalised(headers, names, roles, field))
+    roles.reach.digest("vary", |field| write_normalised(headers, names, roles, field))
 }
 
 /// Writes headers blind to how a list is spaced and split into lines, and to case where that has
@@ -136,21 +138,19 @@ pub(super) fn write_normalised<'a>(
     field: &mut dyn FnMut(&[u8]),
 ) {
     for name in names {
-        if headers.get_all(name).iter().any(|value| roles.is_credential(name, value)) {
+        let role = roles.get(name);
+        if headers.get_all(name).iter().any(|value| roles.is_credential_as(role, name, value)) {
             field(b"");
             field(&digest_fields(headers, [name], roles).0);
             continue;
         }
         let is_present = roles.values(headers, name).next().is_some();
-        let pieces = || pieces(headers, name).filter(|_| is_present);
+        let pieces: Few<_> = pieces(headers, name).filter(|_| is_present).collect();
         field(name.as_ref());
-        field(&(pieces().count() as u64).to_le_bytes());
-        let ignores_case = name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE;
-        for piece in pieces() {
-            match ignores_case && piece.iter().any(u8::is_ascii_uppercase) {
-                true => field(&piece.to_ascii_lowercase()),
-                false => field(piece),
-            }
+        field(&(pieces.len() as u64).to_le_bytes());
+        let ignores_case = matches!(*name, ACCEPT_ENCODING | ACCEPT_LANGUAGE);
+        for piece in pieces {
+            if ignores_case { field(&lower_case(piece)) } else { field(piece) }
         }
     }
 }
@@ -161,14 +161,24 @@ pub(super) fn digest_fields<'a>(
     names: impl IntoIterator<Item = &'a HeaderName>,
     roles: &Roles,
 ) -> Digest {
-    let mut digester = Digester::new("headers");
-    names.into_iter().for_each(|name| write_field(&mut digester, headers, name, roles));
-    digester.digest()
+    roles.reach.digest("headers", |field| {
+        names.into_iter().for_each(|name| write_field(field, headers, name, roles));
+    })
 }
 
-fn write_field(digester: &mut Digester, headers: &HeaderMap, name: &HeaderName, roles: &Roles) {
-    digester.field(name).field((roles.values(headers, name).count() as u32).to_le_bytes());
-    roles.values(headers, name).for_each(|value| _ = digester.field(value));
+fn write_field(
+    field: &mut dyn FnMut(&[u8]),
+    headers: &HeaderMap,
+    name: &HeaderName,
+    roles: &Roles,
+) {
+    write_values(field, name, &roles.values(headers, name).collect::<Few<_>>());
+}
+
+fn write_values(field: &mut dyn FnMut(&[u8]), name: &HeaderName, values: &[&[u8]]) {
+    field(name.as_ref());
+    field(&(values.len() as u32).to_le_bytes());
+    values.iter().for_each(|value| field(value));
 }
 
 #[cfg(test)]

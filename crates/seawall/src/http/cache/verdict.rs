@@ -148,9 +148,12 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
     list(headers, &CONTENT_TYPE).any(names_event_stream)
 }
 
+#[inline]
 pub(super) fn names_event_stream(media_type: &[u8]) -> bool {
-    let essence = media_type.split(|byte| *byte == b';').next().unwrap_or_default();
-    essence.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+    const ESSENCE: &[u8] = b"text/event-stream";
+    media_type.split_at_checked(ESSENCE.len()).is_some_and(|(essence, parameters)| {
+        essence.eq_ignore_ascii_case(ESSENCE) && matches!(parameters.trim_ascii(), [] | [b';', ..])
+    })
 }
 
 fn tags<B>(response: &Response<B>) -> Vec<String> {

@@ -90,7 +90,8 @@ impl Http2Pool {
         let (sender, open) =
             match connections.iter().position(|(_, open)| open.load(Relaxed) < max_streams) {
                 Some(index) => &connections[index],
-                None => connections.push_mut((self.connect().await?, Arc::default())),
+                // Boxed so that the handshake does not enlarge the future of every call.
+                None => connections.push_mut((Box::pin(self.connect()).await?, Arc::default())),
             };
         open.fetch_add(1, Relaxed);
         Ok((sender.clone(), OpenStream(open.clone())))

@@ -26,17 +26,11 @@ pub(super) struct ClosedWhileIdle;
 
 /// A connection, with or without TLS.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
-    fn tcp(&self) -> &TcpStream;
-
     /// Asks the system, and not the runtime, whether the server has closed it.
     fn is_closed(&mut self, cx: &mut Context<'_>) -> bool;
 }
 
 impl Stream for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
-    }
-
     fn is_closed(&mut self, _: &mut Context<'_>) -> bool {
         let peeked = SockRef::from(&*self).peek(&mut [MaybeUninit::uninit()]);
         matches!(peeked.map_err(|error| error.kind()), Ok(0) | Err(ErrorKind::ConnectionReset))
@@ -94,6 +88,10 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // A head alone is the usual case, and the kernel's plain write costs less.
+        if let [only] = slices {
+            return self.poll_write(cx, only);
+        }
         self.check_before(slices.first().map_or(&[], |first| first), cx)?;
         Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
@@ -113,6 +111,6 @@ impl AsyncWrite for Socket {
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        self.stream.tcp().connected()
+        Connected::new()
     }
 }

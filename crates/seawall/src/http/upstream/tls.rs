@@ -57,10 +57,6 @@ fn has_no_common_protocol(error: &io::Error) -> bool {
 }
 
 impl Stream for TlsStream<TcpStream> {
-    fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
-    }
-
     /// A server sends `close_notify` before it closes, so what has come must be decrypted.
     fn is_closed(&mut self, cx: &mut Context<'_>) -> bool {
         let (tcp, session) = self.get_mut();

@@ -24,7 +24,7 @@ where
 {
     /// How long such a load may take.
     pub(super) fn time_for(&self, kind: Background) -> Duration {
-        let refresh_timeout = self.settings().refresh_timeout;
+        let refresh_timeout = self.settings.load().refresh_timeout;
         match kind {
             Background::Refresh => refresh_timeout,
             Background::Abandoned => refresh_timeout.saturating_mul(ABANDONED_LOAD_FACTOR),

@@ -21,7 +21,7 @@ use super::{
     tier::Tier,
 };
 use crate::{
-    key::{Digest, Digester, KeyId},
+    key::{Digest, Digester, KeyId, Reach},
     policy::share::{Flights, LoadFailure, Match, Source, VariantKey},
     store::{CacheStore, Change, Event, Listener, Place, Reading, StoreError, Target, Validity},
     util::task::{Alive, KeepAlive},
@@ -112,10 +112,6 @@ pub(super) enum Use {
     LoadAlone,
 }
 
-pub(super) fn tag_digest(tag: &str) -> Digest {
-    Digester::new("tag").field(tag).digest()
-}
-
 impl<K, V> Engine<K, V>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
@@ -158,7 +154,8 @@ where
         matching: impl Fn(&V) -> Match,
         now: Instant,
     ) -> Option<(Arc<Entry<V>>, Source)> {
-        let (Use::Serve { source, refresh: false }, Some(entry)) = self.find(slot, matching, now)
+        let (Use::Serve { source, refresh: false }, Some(entry)) =
+            self.find(slot, matching, || now)
         else {
             return None;
         };
@@ -172,11 +169,11 @@ where
         &self,
         slot: &mut VariantKey<K>,
         matching: impl Fn(&V) -> Match,
-        now: Instant,
+        now: impl Fn() -> Instant,
     ) -> (Use, Option<Arc<Entry<V>>>) {
         for _ in 0..VariantKey::<K>::MAX_HOPS {
             let Some(entry) = self.local.get(slot) else { return (Use::Load, None) };
-            match self.use_of(slot, &entry, matching(&entry.value), now) {
+            match self.use_of(slot, &entry, matching(&entry.value), now()) {
                 Use::Follow(direction) => slot.follow(direction),
                 found => return (found, Some(entry)),
             }
@@ -221,6 +218,11 @@ where
             Some(bytes) => Digester::of_key().field(bytes).digest(),
             None => KeyId::of(key).digest(),
         }
+    }
+
+    pub(super) fn tag(&self, tag: &str) -> Digest {
+        let reach = if self.shared.is_some() { Reach::Fleet } else { Reach::Process };
+        reach.digest("tag", |field| field(tag.as_bytes()))
     }
 
     pub(super) fn generations(&self, key: &K) -> Generations {

@@ -5,11 +5,12 @@
 //! and a generation takes memory only while something holds it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     sync::{Arc, OnceLock, Weak, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use crate::{

@@ -163,7 +163,9 @@ impl<R: CacheRules> CacheLayer<R> {
         R: Rules<Req, S::Response, S::Error>,
     {
         let (engine, rules) = (&self.cache.0.engine, self.rules.clone());
-        let Route::Read(slot) = rules.route(&request(), ServiceId::default()) else {
+        let first = request();
+        let Route::Read(slot) = rules.route(&first, &rules.summary(&first), ServiceId::default())
+        else {
             return Err(ConfigError::new(
                 &engine.name,
                 "keep_warm",
@@ -172,8 +174,8 @@ impl<R: CacheRules> CacheLayer<R> {
         };
         engine.keep_warm(slot, every, move || {
             let request = request();
-            let call = protocol.begin(&request);
-            ServiceLoader::new(origin.clone(), request, rules.clone(), call)
+            let (call, summary) = (protocol.begin(&request), rules.summary(&request));
+            ServiceLoader::new(origin.clone(), request, summary, rules.clone(), call)
         })
     }
 
@@ -185,10 +187,11 @@ impl<R: CacheRules> CacheLayer<R> {
     where
         R: Rules<Req, Res, Err>,
     {
-        let (cache, route) = (self.cache.clone(), self.rules.route(request, ServiceId::default()));
+        let (cache, summary) = (self.cache.clone(), self.rules.summary(request));
+        let route = self.rules.route(request, &summary, ServiceId::default());
         let reuse = cache.0.engine.settings().reuse(None);
         let load = LoadContext { reuse, ..LoadContext::new(Purpose::Answer) };
-        let mut request_meta = self.rules.prepare(request, &load);
+        let mut request_meta = self.rules.prepare(request, &summary, &load);
         let mut capture = self.rules.capture(&mut request_meta, &mut Ok(response), None);
         async move {
             while let Capture::Later(later) = capture {

@@ -1,17 +1,18 @@
 //! One load, from the call to the origin until its value is stored and its waiters are told.
 
-use std::{hash::Hash, pin::pin, sync::Arc, time::Duration};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::{
     batch::Batch,
-    engine::{Engine, FlightKey, LoadResult, tag_digest},
+    engine::{Engine, FlightKey, LoadResult},
     entry::{Entry, Freshness, Lifetime},
     format::Envelope,
     generations::Generations,
     lease::{LeaseGuard, LeaseResult},
+    settings::Settings,
 };
 use crate::util::span;
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
 
 /// A hot key stays in the shared tier through this many refreshes that fail.
 const MISSED_REFRESHES: u32 = 10;
+/// A busy resource that cannot be shared would otherwise store its marker anew for every call.
+const RENEW_MARKER_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Load<K, V> {
     engine: Arc<Engine<K, V>>,
@@ -41,7 +44,7 @@ pub(super) struct Load<K, V> {
     /// The place's version in the shared tier, if that has just been read.
     pub(super) version: Option<u64>,
     /// What the slot held for the request when it was sent.
-    basis: Option<Arc<Entry<V>>>,
+    pub(super) basis: Option<Arc<Entry<V>>>,
 }
 
 impl<K, V> Load<K, V>
@@ -91,7 +94,7 @@ where
         &mut self,
         loader: &mut E,
         purpose: Purpose,
-    ) -> impl Future<Output = Finished<E::Output, V>> + Send + use<K, V, E> {
+    ) -> impl Future<Output = Finished<E::Output, V>> + Send + Unpin + use<K, V, E> {
         let held = self.engine.local.get(&self.slot);
         self.basis = held.filter(|entry| loader.matching(&entry.value) == Match::Yes);
         self.basis.iter().for_each(|entry| entry.reloads.starting());
@@ -104,11 +107,12 @@ where
         let run = loader.run(&LoadContext {
             purpose,
             basis: self.basis.as_ref().map(|entry| &entry.value),
-            reuse: self.engine.settings().reuse(self.schedule),
+            reuse: self.engine.settings.load().reuse(self.schedule),
             extended_to: self.extended_to,
             is_hot: self.schedule.is_some(),
         });
-        run.instrument(span)
+        // It is as large as the origin's future, and each step that took it by value would copy it.
+        Box::pin(run).instrument(span)
     }
 
     /// Loads for a caller, and says how that ended. A body still to come is left to a task.
@@ -116,20 +120,21 @@ where
     /// Once it is `overdue` it goes on, but another may take its place, for it may have hung.
     pub(super) async fn for_caller<T>(
         mut self,
-        run: impl Future<Output = Finished<T, V>>,
+        mut run: impl Future<Output = Finished<T, V>> + Unpin,
         overdue: impl Future<Output = ()>,
     ) -> (T, Ending) {
-        let mut run = pin!(run);
         let Finished { output, ending, capture } = tokio::select! {
             biased;
-            ran = self.while_leased(run.as_mut()) => ran,
+            ran = self.while_leased(&mut run) => ran,
             () = overdue => {
                 (self.lead, self.lease_guard) = (None, None);
                 run.await
             }
         };
         match capture {
-            Capture::Later(_) => drop(tokio::spawn(self.finish(ending, capture))),
+            Capture::Later(_) => {
+                drop(tokio::spawn(async move { self.finish(ending, capture).await }))
+            }
             _ => self.finish(ending, capture).await,
         }
         (output, ending)
@@ -175,11 +180,11 @@ where
         tokio::select! {
             biased;
             done = work => done,
-            never = lease_guard.keep(self.engine.settings().max_wait) => match never {},
+            never = Box::pin(lease_guard.keep(self.engine.settings().max_wait)) => match never {},
         }
     }
 
-    async fn finish(mut self, ending: Ending, mut capture: Capture<V>) {
+    async fn finish(&mut self, ending: Ending, mut capture: Capture<V>) {
         let failure = loop {
             capture = match capture {
                 Capture::Later(later) => self.while_leased(later).await,
@@ -201,7 +206,7 @@ where
         }
         self.complete(failure);
         if let Some(lease_guard) = self.lease_guard.take() {
-            let _ = lease_guard.release(End::Empty).await;
+            let _ = Box::pin(lease_guard.release(End::Empty)).await;
         }
     }
 
@@ -217,9 +222,19 @@ where
 
     /// A marker that a response cannot be shared takes the slot, unless a stale value has more use.
     fn without_value(&self, marker: V, obstacle: Obstacle) -> Capture<V> {
-        let local = &self.engine.local;
-        let stale = local.get(&self.slot).filter(|entry| {
-            entry.kind == Kind::Found && entry.freshness(Instant::now()) != Freshness::Expired
+        let (local, now) = (&self.engine.local, Instant::now());
+        let held = local.get(&self.slot);
+        let is_new_marker = |entry: &Arc<Entry<V>>| {
+            entry.kind == Kind::Unshareable
+                && entry.since_load(now) < RENEW_MARKER_AFTER
+                && entry.freshness(now) == Freshness::Fresh
+        };
+        let is_awaited = self.lead.is_some() || self.lease_guard.is_some();
+        if !is_awaited && held.as_ref().is_some_and(is_new_marker) {
+            return Capture::Nothing;
+        }
+        let stale = held.filter(|entry| {
+            entry.kind == Kind::Found && entry.freshness(now) != Freshness::Expired
         });
         match (stale.or_else(|| local.pinned(&self.slot)), obstacle) {
             (Some(stale), Obstacle::Stalled) => {
@@ -238,10 +253,10 @@ where
     }
 
     /// An error means that the shared tier missed the value. The local tier has it all the same.
-    async fn store(mut self, value: V, meta: Option<CacheMeta>) -> Result<(), StoreError> {
-        let engine = self.engine.clone();
-        let meta = meta.map(|meta| self.described(&value, meta));
-        let lifetime = meta.as_ref().and_then(|meta| engine.settings().lifetime(meta));
+    async fn store(&mut self, value: V, meta: Option<CacheMeta>) -> Result<(), StoreError> {
+        let settings = self.engine.settings();
+        let meta = meta.map(|meta| self.described(&value, meta, &settings));
+        let lifetime = meta.as_ref().and_then(|meta| settings.lifetime(meta));
         let kind = meta.as_ref().map_or(Kind::Found, |meta| meta.kind);
         let tags = meta.as_ref().map_or_else(Vec::new, |meta| self.tags(meta));
 
@@ -253,14 +268,15 @@ where
             let otherwise = if meta.is_some() { End::Delete } else { End::Empty };
             lease_lapsed =
                 lease_guard.has_lapsed() || self.generations.deaf_since(Instant::now()).is_some();
-            accepted = lease_guard.release(record.map_or(otherwise, End::Write)).await;
+            accepted = Box::pin(lease_guard.release(record.map_or(otherwise, End::Write))).await;
         }
         // A lease that ran out, or that Redis lost, is no sign of an invalidation.
         let fenced = accepted == Ok(false) && !lease_lapsed;
 
+        let engine = &self.engine;
         let generations = engine.registry.tag(&self.generations, &tags);
         let ages = (lifetime.unwrap_or_default(), Duration::ZERO);
-        let entry = Arc::new(Entry::new(value, kind, generations, ages, &engine.settings()));
+        let entry = Arc::new(Entry::new(value, kind, generations, ages, &settings));
         match lifetime {
             _ if fenced => {}
             Some(_) => engine.keep(&self.slot, &entry),
@@ -278,14 +294,14 @@ where
         accepted.map(drop)
     }
 
-    fn described(&self, value: &V, mut meta: CacheMeta) -> CacheMeta {
+    fn described(&self, value: &V, mut meta: CacheMeta, settings: &Settings) -> CacheMeta {
         let (traits, key) = (&self.engine.traits, &self.slot.key);
         if (traits.is_not_found)(value) {
             meta.kind = Kind::NotFound;
         } else if let Some(ttl) = &traits.ttl {
             meta.ttl = ttl(key, value);
         }
-        if meta.kind == Kind::Found && self.engine.settings().default_ttl.is_none() {
+        if meta.kind == Kind::Found && settings.default_ttl.is_none() {
             meta.ttl = meta.ttl.or(self.schedule);
         }
         meta.tags.extend(traits.tags.iter().flat_map(|tags| tags(key, value)));
@@ -293,7 +309,7 @@ where
     }
 
     fn tags(&self, meta: &CacheMeta) -> Vec<Digest> {
-        let mut tags: Vec<_> = meta.tags.iter().map(|tag| tag_digest(tag)).collect();
+        let mut tags: Vec<_> = meta.tags.iter().map(|tag| self.engine.tag(tag)).collect();
         if meta.renews_basis {
             tags.extend(self.basis.iter().flat_map(|entry| entry.generations.tags()));
             tags.sort_unstable_by_key(|tag| tag.0);

@@ -1,6 +1,10 @@
 //! The in-process tier, bounded in bytes.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::RwLock;
 use quick_cache::{
@@ -34,9 +38,11 @@ pub(super) struct Local<K, V> {
     found: Segment<K, V>,
     /// Everything that junk keys can put in a cache, so that they evict only each other.
     negative: Segment<K, V>,
-    /// The hot keys, which are neither evicted nor counted.
-    pinned: RwLock<HashMap<VariantKey<K>, Pin<V>>>,
+    /// The hot keys, which are neither evicted nor counted. Most caches have none, and so take no lock.
+    pinned: OnceLock<RwLock<Pins<K, V>>>,
 }
+
+type Pins<K, V> = HashMap<VariantKey<K>, Pin<V>>;
 
 struct Pin<V> {
     holders: usize,
@@ -47,7 +53,7 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
     pub(super) fn new(settings: &Settings) -> Self {
         let negative = (settings.max_size.0 as f64 * settings.negative_share) as u64;
         let found = settings.max_size.0.saturating_sub(negative);
-        Self { found: tier(found), negative: tier(negative), pinned: RwLock::default() }
+        Self { found: tier(found), negative: tier(negative), pinned: OnceLock::new() }
     }
 
     /// The slot's entry, however old, unless it has been invalidated.
@@ -99,25 +105,29 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
     }
 
     pub(super) fn pinned(&self, slot: &VariantKey<K>) -> Option<Arc<Entry<V>>> {
-        let entry = self.pinned.read().get(slot)?.entry.clone();
+        let entry = self.pinned.get()?.read().get(slot)?.entry.clone();
         entry.filter(|entry| entry.generations.are_valid() && !entry.is_only_a_basis())
     }
 
     pub(super) fn pin(&self, slot: &VariantKey<K>) {
         let entry = self.get(slot);
-        self.pinned.write().entry(slot.clone()).or_insert(Pin { holders: 0, entry }).holders += 1;
+        self.pins().write().entry(slot.clone()).or_insert(Pin { holders: 0, entry }).holders += 1;
+    }
+
+    fn pins(&self) -> &RwLock<Pins<K, V>> {
+        self.pinned.get_or_init(RwLock::default)
     }
 
     fn repin(&self, slot: &VariantKey<K>, entry: Option<&Arc<Entry<V>>>) {
-        if self.pinned.read().contains_key(slot)
-            && let Some(pin) = self.pinned.write().get_mut(slot)
+        if let Some(pins) = self.pinned.get().filter(|pins| pins.read().contains_key(slot))
+            && let Some(pin) = pins.write().get_mut(slot)
         {
             pin.entry = entry.cloned();
         }
     }
 
     pub(super) fn unpin(&self, slot: &VariantKey<K>) {
-        let mut pinned = self.pinned.write();
+        let mut pinned = self.pins().write();
         match pinned.get_mut(slot) {
             Some(pin) if pin.holders > 1 => pin.holders -= 1,
             _ => drop(pinned.remove(slot)),

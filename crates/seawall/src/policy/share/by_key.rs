@@ -45,16 +45,16 @@ where
     V: Clone + Send + Sync + 'static,
 {
     type RequestMeta = ();
-    type Preconditions = ();
+    type Summary = ();
+
+    fn summary(&self, _request: &Req) {}
 
     #[inline]
-    fn route(&self, request: &Req, _service: ServiceId) -> Route<K> {
+    fn route(&self, request: &Req, (): &(), _service: ServiceId) -> Route<K> {
         (self.key)(request).map_or(Route::Pass, |key| Route::Read(VariantKey::first(key)))
     }
 
-    fn preconditions(&self, _request: &Req) {}
-
-    fn prepare(&self, _request: &mut Req, _load: &LoadContext<'_, V>) {}
+    fn prepare(&self, _request: &mut Req, (): &(), _load: &LoadContext<'_, V>) {}
 
     #[inline]
     fn capture(

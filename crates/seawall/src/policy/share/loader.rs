@@ -115,21 +115,16 @@ pub(crate) struct ServiceLoader<S, Req, R, C, W> {
     rules: Arc<R>,
     call: C,
     /// Outlasts the request, for a stale value may answer after that has been sent.
-    preconditions: W,
+    summary: W,
 }
 
 impl<S: Service<Req>, Req, R, C, W> ServiceLoader<S, Req, R, C, W>
 where
-    R: Rules<Req, S::Response, S::Error, Preconditions = W>,
+    R: Rules<Req, S::Response, S::Error, Summary = W>,
 {
     #[inline]
-    pub(crate) fn new(service: S, request: Req, rules: Arc<R>, call: C) -> Self {
-        Self {
-            preconditions: rules.preconditions(&request),
-            unsent: Some((service, request)),
-            rules,
-            call,
-        }
+    pub(crate) fn new(service: S, request: Req, summary: W, rules: Arc<R>, call: C) -> Self {
+        Self { summary, unsent: Some((service, request)), rules, call }
     }
 }
 
@@ -137,7 +132,7 @@ impl<S, Req, R, C, W> Loader<R::Value> for ServiceLoader<S, Req, R, C, W>
 where
     S: Service<Req, Response: Send, Error: Display + Send, Future: Send> + Send + 'static,
     Req: Send + 'static,
-    R: Rules<Req, S::Response, S::Error, Preconditions = W>,
+    R: Rules<Req, S::Response, S::Error, Summary = W>,
     W: Send + 'static,
     C: Call<S::Response, S::Error> + Clone + Send + 'static,
 {
@@ -146,7 +141,7 @@ where
     fn matching(&self, value: &R::Value) -> Match {
         self.unsent
             .as_ref()
-            .map_or(Match::Alone, |(_, request)| self.rules.matching(request, value))
+            .map_or(Match::Alone, |(_, request)| self.rules.matching(request, &self.summary, value))
     }
 
     fn max_age(&self) -> Option<Duration> {
@@ -158,7 +153,7 @@ where
     }
 
     fn waits_on_chance(&self) -> bool {
-        self.unsent.as_ref().is_some_and(|(_, request)| self.rules.waits_on_chance(request))
+        self.unsent.is_some() && self.rules.waits_on_chance(&self.summary)
     }
 
     /// A stack's own `overall` is a limit on the origin, and so holds for every load.
@@ -171,7 +166,7 @@ where
 
     fn answer(&self, value: &R::Value, served: Served) -> Self::Output {
         self.rules
-            .replay(&self.preconditions, value, served)
+            .replay(&self.summary, value, served)
             .or_else(|why| self.call.reject_as_another_was(why))
     }
 
@@ -190,7 +185,7 @@ where
     ) -> impl Future<Output = Finished<Self::Output, R::Value>> + use<S, Req, R, C, W> {
         let ((mut service, mut request), rules, call) =
             (take(&mut self.unsent), self.rules.clone(), self.call.clone());
-        let mut request_meta = rules.prepare(&mut request, load);
+        let mut request_meta = rules.prepare(&mut request, &self.summary, load);
         async move {
             let mut output = loop {
                 let output = (&mut service).oneshot(request).await;

@@ -13,16 +13,21 @@ use super::{Capture, Failure, Match, Route, Served, Sharing, VariantKey};
 pub trait Rules<Req, Res, Err>: Sharing {
     /// What is remembered of a request in order to capture its response.
     type RequestMeta: Send + 'static;
-    /// What is remembered of a request in order to answer it with a value.
-    type Preconditions: Send + 'static;
+    /// What is read from a request once, for the methods that are given it. It outlasts the request.
+    type Summary: Send + Sync + 'static;
+
+    /// Reads a request.
+    fn summary(&self, request: &Req) -> Self::Summary;
 
     /// What the request has to do with shared responses.
-    fn route(&self, request: &Req, service: ServiceId) -> Route<Self::Key>;
+    fn route(&self, request: &Req, summary: &Self::Summary, service: ServiceId)
+    -> Route<Self::Key>;
 
     /// Finds the slot of a [`Route::Unread`] request, if it has one, and gives the request back whole.
     fn read(
         &self,
         request: Req,
+        _summary: &Self::Summary,
         _service: ServiceId,
     ) -> impl Future<Output = (Req, Option<VariantKey<Self::Key>>)> + Send
     where
@@ -32,12 +37,17 @@ pub trait Rules<Req, Res, Err>: Sharing {
     }
 
     /// Another slot whose value may answer this request, but which the request may not fill.
-    fn stand_in(&self, _request: &Req, _service: ServiceId) -> Option<VariantKey<Self::Key>> {
+    fn stand_in(
+        &self,
+        _request: &Req,
+        _summary: &Self::Summary,
+        _service: ServiceId,
+    ) -> Option<VariantKey<Self::Key>> {
         None
     }
 
     /// Whether this request may be given this value.
-    fn matching(&self, _request: &Req, _value: &Self::Value) -> Match {
+    fn matching(&self, _request: &Req, _summary: &Self::Summary, _value: &Self::Value) -> Match {
         Match::Yes
     }
 
@@ -48,7 +58,7 @@ pub trait Rules<Req, Res, Err>: Sharing {
 
     /// Whether waiting for another's response is a gamble, as it is for a request with
     /// credentials. Such a caller goes on alone where others would be refused.
-    fn waits_on_chance(&self, _request: &Req) -> bool {
+    fn waits_on_chance(&self, _summary: &Self::Summary) -> bool {
         false
     }
 
@@ -57,11 +67,13 @@ pub trait Rules<Req, Res, Err>: Sharing {
         false
     }
 
-    /// Notes what `replay` needs of a request.
-    fn preconditions(&self, request: &Req) -> Self::Preconditions;
-
     /// Makes a request ready to be sent.
-    fn prepare(&self, request: &mut Req, load: &LoadContext<'_, Self::Value>) -> Self::RequestMeta;
+    fn prepare(
+        &self,
+        request: &mut Req,
+        summary: &Self::Summary,
+        load: &LoadContext<'_, Self::Value>,
+    ) -> Self::RequestMeta;
 
     /// A request to send in place of the first, if the response to that one is of no use.
     fn ask_again(&self, _memo: &mut Self::RequestMeta, _response: &Res) -> Option<Req> {
@@ -91,7 +103,7 @@ pub trait Rules<Req, Res, Err>: Sharing {
     /// Makes a response of a value.
     fn replay(
         &self,
-        preconditions: &Self::Preconditions,
+        summary: &Self::Summary,
         value: &Self::Value,
         served: Served,
     ) -> Result<Res, Rejection>;

@@ -105,18 +105,17 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
-        SharingFuture(match self.rules.route(&request, self.id) {
+        let summary = self.rules.summary(&request);
+        SharingFuture(match self.rules.route(&request, &summary, self.id) {
             Route::Pass => SharingState::Passing(Dispatch::now(&mut self.inner, request)),
             Route::Read(mut slot) => {
-                let matching = |value: &R::Value| self.rules.matching(&request, value);
-                let replay = |value: &R::Value, served| {
-                    self.rules.replay(&self.rules.preconditions(&request), value, served)
-                };
+                let matching = |value: &R::Value| self.rules.matching(&request, &summary, value);
+                let replay = |value: &R::Value, served| self.rules.replay(&summary, value, served);
                 let hit = match self.rules.max_age(&request) {
                     Some(_) => None,
                     None => self
                         .rules
-                        .stand_in(&request, self.id)
+                        .stand_in(&request, &summary, self.id)
                         .and_then(|mut other| self.policy.hit(&mut other, matching, replay))
                         .or_else(|| self.policy.hit(&mut slot, matching, replay)),
                 };
@@ -127,7 +126,8 @@ where
                     None => {
                         let (rules, call) =
                             (self.rules.clone(), self.protocol.begin_on_route(&request));
-                        let loader = ServiceLoader::new(self.inner.clone(), request, rules, call);
+                        let loader =
+                            ServiceLoader::new(self.inner.clone(), request, summary, rules, call);
                         SharingState::Working(self.policy.fetch(slot, loader))
                     }
                 }
@@ -136,16 +136,17 @@ where
                 let (policy, rules, id) = (self.policy.clone(), self.rules.clone(), self.id);
                 let (inner, call) = (self.inner.clone(), self.protocol.begin(&request));
                 SharingState::Working(Box::pin(async move {
-                    let (request, slot) = rules.read(request, id).await;
+                    let (request, slot) = rules.read(request, &summary, id).await;
                     let Some(slot) = slot else { return inner.oneshot(request).await };
-                    let fetching =
-                        policy.fetch(slot, ServiceLoader::new(inner, request, rules, call));
+                    let fetching = policy
+                        .fetch(slot, ServiceLoader::new(inner, request, summary, rules, call));
                     fetching.await
                 }))
             }
             Route::Write(key) => {
                 let rules = self.rules.clone();
-                let request_meta = rules.prepare(&mut request, &LoadContext::new(Purpose::Answer));
+                let request_meta =
+                    rules.prepare(&mut request, &summary, &LoadContext::new(Purpose::Answer));
                 let pending = PendingWrite::new(self.policy.clone(), key.clone());
                 let write = Dispatch::now(&mut self.inner, request);
                 SharingState::Working(Box::pin(async move {
@@ -160,7 +161,8 @@ where
             }
             Route::Bypass => {
                 let rules = self.rules.clone();
-                let request_meta = rules.prepare(&mut request, &LoadContext::new(Purpose::Bypass));
+                let request_meta =
+                    rules.prepare(&mut request, &summary, &LoadContext::new(Purpose::Bypass));
                 let call = Dispatch::now(&mut self.inner, request);
                 SharingState::Working(Box::pin(async move {
                     let mut response = call.await?;

@@ -43,7 +43,7 @@ fn left(capture: Capture<Stored>) -> Left {
 /// Of a request that is sent to fill a cache, where a response of status `basis` has expired.
 fn request_meta(headers: &str, basis: Option<u16>) -> RequestMeta {
     let mut request = request(headers);
-    let class = HttpRules::by_headers().class(&request);
+    let class = HttpRules::by_headers().summarise(&request).class;
     let basis = basis.map(|status| Stored::of(Snapshot::of_head(&response(status, ""), false)));
     let reuse = Reuse::WhileFresh { default_ttl: None, negative_ttl: None };
     let load = LoadContext { basis: basis.as_ref(), reuse, ..LoadContext::new(Purpose::Fill) };
@@ -133,7 +133,7 @@ fn a_body_is_held_to_its_declared_length_and_given_longer_for_having_one() {
 fn the_response_to_a_head_is_not_held_to_the_length_of_the_body_that_it_lacks() {
     let (rules, mut request) =
         (HttpRules::by_headers(), http::Request::head("/").body(()).unwrap());
-    let class = rules.class(&request);
+    let class = rules.summarise(&request).class;
     let request_meta =
         &mut RequestMeta::prepare(&mut request, class, &LoadContext::new(Purpose::Fill));
     let response = &mut response(200, "content-length: 9999999 | cache-control: max-age=9");

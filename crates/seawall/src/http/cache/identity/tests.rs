@@ -5,7 +5,8 @@ fn get(url: &str) -> Request<()> {
 }
 
 fn variant(request: &Request<()>) -> Option<Digest> {
-    HttpRules::by_headers().variant(request, request.method(), ServiceId::default())
+    let rules = HttpRules::by_headers();
+    rules.variant(request, &rules.summarise(request), request.method(), ServiceId::default())
 }
 
 #[test]
@@ -31,6 +32,10 @@ fn one_request_that_a_proxy_sends_to_several_places_has_a_variant_for_each() {
 #[test]
 fn a_user_name_in_the_url_is_a_credential() {
     for (url, expected) in [("http://ada@shop.test/", true), ("http://shop.test/@ada", false)] {
-        assert_eq!(HttpRules::by_headers().is_personal(&get(url)), expected, "{url}");
+        assert_eq!(
+            HttpRules::by_headers().summarise(&get(url)).class.is_personal,
+            expected,
+            "{url}"
+        );
     }
 }

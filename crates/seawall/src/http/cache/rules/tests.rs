@@ -1,3 +1,4 @@
+use http::header::ACCEPT;
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 
 use super::*;
@@ -14,7 +15,8 @@ use crate::http::{
 type Reply = Response<Body<String>>;
 
 fn route<B: RequestBody>(request: &Request<B>) -> Route<Resource> {
-    Rules::<_, Reply, ()>::route(&HttpRules::by_headers(), request, ServiceId::default())
+    let rules = HttpRules::by_headers();
+    Rules::<_, Reply, ()>::route(&rules, request, &rules.summarise(request), ServiceId::default())
 }
 
 #[test]
@@ -39,7 +41,9 @@ fn word_that_a_response_was_not_shared_holds_only_for_requests_of_its_class() {
     let class = Class { is_personal: true, is_conditional: false };
     let (rules, marker) = (HttpRules::by_headers(), Stored(Content::Unshareable(class)));
     for (headers, is_alone) in [("cookie: a", true), ("", false), ("cookie: a | range: a", false)] {
-        let matching = Rules::<_, Reply, ()>::matching(&rules, &request(headers), &marker);
+        let request = request(headers);
+        let matching =
+            Rules::<_, Reply, ()>::matching(&rules, &request, &rules.summarise(&request), &marker);
         assert!(
             matching != Match::Yes && (matching == Match::Alone) == is_alone,
             "{headers}: {matching:?}"
@@ -50,8 +54,9 @@ fn word_that_a_response_was_not_shared_holds_only_for_requests_of_its_class() {
 #[test]
 fn only_a_caller_with_credentials_goes_on_alone_when_it_cannot_wait() {
     for (headers, expected) in [("cookie: a", true), ("", false)] {
-        let found =
-            Rules::<_, Reply, ()>::waits_on_chance(&HttpRules::by_headers(), &request(headers));
+        let rules = HttpRules::by_headers();
+        let summary = rules.summarise(&request(headers));
+        let found = Rules::<Request<String>, Reply, ()>::waits_on_chance(&rules, &summary);
         assert_eq!(found, expected, "{headers}");
     }
 }

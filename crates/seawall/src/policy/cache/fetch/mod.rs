@@ -22,6 +22,7 @@ use super::{
     generations::Moment,
     lease::{LeaseGuard, LeaseResult, LeaseWaiter},
     load::Load,
+    tier::Tier,
 };
 use crate::{
     policy::share::{Joined, LoadFailure, Loader, Match, Served, Source, VariantKey},
@@ -63,10 +64,10 @@ where
         loader: E,
         batch: Option<Arc<Batch>>,
     ) -> E::Output {
-        let (now, deadline) = (Instant::now(), loader.own_deadline());
         // A stale answer at the very deadline would reach its caller too late.
-        let in_time = deadline.map(|deadline| deadline - (deadline - now) / 10);
-        let soft_deadline = engine.settings().soft_timeout.map(|time| after(now, time));
+        let in_time = loader.own_deadline().map(|at| at - (at - Instant::now()) / 10);
+        let soft_timeout = engine.settings.load().soft_timeout;
+        let soft_deadline = soft_timeout.map(|time| after(Instant::now(), time));
         let mut fetch = Self {
             arrived: engine.registry.moment(),
             soft_deadline,
@@ -92,7 +93,8 @@ where
     async fn round(&mut self) -> ControlFlow<E::Output> {
         let engine = self.engine.clone();
         match self.find() {
-            (Use::Load, _) => {}
+            (Use::Load, None) => {}
+            (Use::Load, Some(_)) => self.note_last_good(),
             (found, entry) => return self.act_on(found, entry, &engine.counters.hits).await,
         }
 
@@ -117,19 +119,19 @@ where
                 // A flight may have completed, or an invalidation come, since the first look.
                 let variant = self.slot.variant;
                 let still_wanted = self.find().0 == Use::Load && self.slot.variant == variant;
-                if still_wanted && load.generations.are_valid() {
-                    self.lead(load).await
-                } else {
-                    Continue(())
+                match engine.trusted_tier() {
+                    _ if !still_wanted || !load.generations.are_valid() => Continue(()),
+                    // Boxed so that it does not enlarge the future where there is no shared tier.
+                    Some(tier) => Box::pin(self.lead(load, tier)).await,
+                    None => Break(self.load(load).await),
                 }
             }
         }
     }
 
     /// Looks in the shared tier, and loads if that has nothing and nobody else is loading.
-    async fn lead(&mut self, mut load: Load<K, V>) -> ControlFlow<E::Output> {
+    async fn lead(&mut self, mut load: Load<K, V>, tier: &Arc<Tier>) -> ControlFlow<E::Output> {
         let engine = self.engine.clone();
-        let Some(tier) = engine.trusted_tier() else { return Break(self.load(load).await) };
         let place = engine.place(&self.slot, &load.generations);
         let until = after(Instant::now(), engine.settings().lease_wait);
         let mut lease_waiter = None;
@@ -151,6 +153,7 @@ where
                 Ok(LeaseResult::Held(time))
                     if !lease_waiter.saw_a_load_end && Instant::now() < until =>
                 {
+                    self.note_last_good();
                     let news = pin!(lease_waiter.wait(&place, time, Deadline::cap(until)));
                     self.unless_slow(news, Impatience::Soft).await?;
                     if Deadline::has_passed() {
@@ -242,7 +245,7 @@ where
 
     fn find(&mut self) -> (Use, Option<Arc<Entry<V>>>) {
         let (found, entry) =
-            self.engine.find(&mut self.slot, |value| self.loader.matching(value), Instant::now());
+            self.engine.find(&mut self.slot, |value| self.loader.matching(value), Instant::now);
         (entry.as_ref().map_or(found, |entry| self.unless_too_old(found, entry)), entry)
     }
 

@@ -44,18 +44,18 @@ where
     }
 
     pub(super) async fn load(&mut self, mut load: Load<K, V>) -> E::Output {
-        self.note_last_good();
         let (engine, batch, leads) = (self.engine.clone(), self.batch.clone(), load.lead.is_some());
         let can_detach = self.can_detach();
         // A value that takes longer than callers will wait could otherwise never be stored.
-        let time = engine.time_for(Background::Abandoned);
-        let loads_until = after(Instant::now(), time);
+        let (now, time) = (Instant::now(), engine.time_for(Background::Abandoned));
+        let loads_until = after(now, time);
         let waits_until =
             self.loader.own_deadline().filter(|at| leads && can_detach && *at < loads_until);
         load.extended_to = waits_until.map(|_| time);
         let run = load.send(&mut self.loader, if leads { Purpose::Fill } else { Purpose::Answer });
+        self.last_good = load.basis.clone().or(self.last_good.take());
         let (got_stale, caller) = oneshot::channel();
-        let overdue = overdue(Instant::now(), caller, engine.time_for(Background::Refresh));
+        let overdue = overdue(now, caller, engine.time_for(Background::Refresh));
         let mut loading = Loading {
             future: Some(Box::pin(load.for_caller(run, overdue)) as BoxFuture<_>),
             detach: |future| detach(&engine, batch.as_deref(), Background::Abandoned, future),
@@ -69,7 +69,7 @@ where
             match waits_until {
                 Some(until) => {
                     let extended = Some(Deadline::new(loads_until, SetBy::Caller));
-                    timeout_at(until, Deadline::scope(extended, waiting)).await.ok()
+                    Box::pin(timeout_at(until, Deadline::scope(extended, waiting))).await.ok()
                 }
                 None => Some(waiting.await),
             }
@@ -109,6 +109,7 @@ where
             return output;
         }
         if let Some(refresh) = self.refresh(&entry) {
+            self.note_last_good();
             // Boxed so that it does not enlarge the future of every other caller.
             let mut refresh = Box::pin(timeout(self.engine.time_for(Background::Refresh), refresh));
             if let Break(stale) = self.unless_slow(refresh.as_mut(), Impatience::Deadline).await {
@@ -123,13 +124,13 @@ where
     }
 
     /// A refresh with this caller's request, unless the key is being loaded.
-    fn refresh(&mut self, entry: &Entry<V>) -> Option<impl Future<Output = ()> + use<K, V, E>> {
+    fn refresh(&mut self, entry: &Entry<V>) -> Option<BoxFuture<()>> {
         entry.reloads.refreshing();
         let mut load = Load::leading(&self.engine, &self.slot, self.batch.as_ref())?;
         load.version = self.version;
         let run = load.send(&mut self.loader, Purpose::Refresh);
         let is_fresh = |entry: &Entry<V>| entry.freshness(Instant::now()) == Freshness::Fresh;
-        Some(load.in_background(run, is_fresh))
+        Some(Box::pin(load.in_background(run, is_fresh)))
     }
 
     /// Whether a load can go on once this caller has its answer or has left.
@@ -157,11 +158,12 @@ fn detach<K, V>(
 /// Ends when a load has taken twice as long as its caller would wait. If that caller was given a
 /// stale answer, so will others be, and the load has as long as a refresh.
 async fn overdue(start: Instant, got_stale: oneshot::Receiver<()>, refresh_timeout: Duration) {
-    if got_stale.await.is_ok() {
-        return sleep(refresh_timeout).await;
-    }
-    let waited = start.elapsed();
-    sleep(waited.max(LEAST_LEAD.saturating_sub(waited))).await;
+    let time = match got_stale.await {
+        Ok(()) => refresh_timeout,
+        Err(_) => start.elapsed().max(LEAST_LEAD.saturating_sub(start.elapsed())),
+    };
+    // Boxed so that the timer does not enlarge every load.
+    Box::pin(sleep(time)).await;
 }
 
 /// A load that a caller waits for.

@@ -7,6 +7,7 @@ use std::{
     pin::Pin,
 };
 
+use futures_util::future::Either;
 use seawall_core::Rejection;
 use tokio::time::{Instant, sleep_until};
 
@@ -43,7 +44,6 @@ where
         mut work: Pin<&mut impl Future<Output = T>>,
         impatience: Impatience,
     ) -> ControlFlow<E::Output, T> {
-        self.note_last_good();
         let (entry, is_soft) = (self.last_good.clone(), impatience == Impatience::Soft);
         let until = self.soft_deadline.filter(|_| is_soft).into_iter().chain(self.in_time).min();
         let reloads = entry.as_ref().map(|entry| &entry.reloads);
@@ -111,9 +111,7 @@ where
     }
 }
 
-async fn or_never(event: Option<impl Future<Output = ()>>) {
-    match event {
-        Some(event) => event.await,
-        None => pending().await,
-    }
+/// Most callers have no such event, so it is boxed to take no room in their futures.
+fn or_never(event: Option<impl Future<Output = ()>>) -> impl Future<Output = ()> {
+    event.map_or(Either::Left(pending()), |event| Either::Right(Box::pin(event)))
 }

@@ -107,7 +107,7 @@ where
     }
 
     fn servable(&self, slot: &mut VariantKey<K>) -> Option<(Arc<Entry<V>>, Source)> {
-        match self.0.engine.find(slot, |_| Match::Yes, Instant::now()) {
+        match self.0.engine.find(slot, |_| Match::Yes, Instant::now) {
             (Use::Serve { source, .. }, entry) => Some((entry?, source)),
             _ => None,
         }

@@ -21,7 +21,7 @@ pub use self::{
 use super::{
     CacheBuilder, CacheLayer, CacheStats, Cacheable, HotKey,
     builder::Direct,
-    engine::{Owner, Traits, tag_digest},
+    engine::{Owner, Traits},
     fetch::Fetch,
     weigh,
 };
@@ -149,7 +149,7 @@ where
 
     /// As [`invalidate`](Self::invalidate), for every value with this tag.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), StoreError> {
-        self.0.engine.invalidate(Target::Tag(tag_digest(tag))).await
+        self.0.engine.invalidate(Target::Tag(self.0.engine.tag(tag))).await
     }
 
     /// As [`invalidate`](Self::invalidate), for every value.

@@ -1,0 +1,57 @@
+//! What one pass over a request's headers finds, so that no later step needs another.
+
+use http::{
+    Request,
+    header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
+};
+
+use super::{
+    HttpRules, NotShared,
+    audience::Class,
+    fields::{HeaderRole, list},
+    preconditions::Preconditions,
+    proxied,
+    verdict::names_event_stream,
+};
+
+/// What a request's headers mean for sharing.
+#[derive(Debug)]
+pub struct Summary {
+    pub(super) class: Class,
+    pub(super) preconditions: Preconditions,
+    /// Whether a proxy in front may have said what URL it was asked for.
+    pub(super) is_proxied: bool,
+    /// Why a GET or a HEAD with these headers can be given no other caller's response.
+    pub(super) bypass: Option<NotShared>,
+}
+
+impl HttpRules {
+    pub(super) fn summarise<B>(&self, request: &Request<B>) -> Summary {
+        let headers = request.headers();
+        let (mut has_credentials, mut is_conditional, mut is_proxied) = (false, false, false);
+        let (mut is_upgrade, mut is_for_the_origin) = (false, false);
+        for (name, value) in headers {
+            let role = self.roles.get(name);
+            has_credentials |= self.roles.is_credential_as(role, name, value);
+            is_conditional |= role == Some(HeaderRole::Condition);
+            is_proxied |= proxied::may_report(name);
+            match *name {
+                UPGRADE => is_upgrade = true,
+                // Only the origin may judge these (RFC 9111, section 4.3.2).
+                IF_MATCH | IF_UNMODIFIED_SINCE => is_for_the_origin = true,
+                _ => {}
+            }
+        }
+        let is_stream = is_upgrade || list(headers, &ACCEPT).any(names_event_stream);
+        Summary {
+            class: Class {
+                is_personal: self.is_personal(request, has_credentials),
+                is_conditional,
+            },
+            preconditions: Preconditions::of(request),
+            is_proxied,
+            bypass: (is_stream.then_some(NotShared::Stream))
+                .or(is_for_the_origin.then_some(NotShared::Request)),
+        }
+    }
+}
