@@ -1,10 +1,12 @@
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use seawall::{breaker::State, prelude::*};
 use seawall_testkit::{
     grpc::{GrpcServer, ProbeClient, Script, code, drain},
     ms, secs,
 };
+use tokio::time::sleep;
 use tonic::{Code, Request};
 
 fn within(time: Duration, script: Script) -> Request<Script> {
@@ -37,6 +39,24 @@ async fn a_handler_reads_the_shorter_of_the_callers_deadline_and_the_servers() {
             .into_inner();
         assert!((secs(limit - 5)..=secs(limit)).contains(&ms(echo.remaining_ms.unwrap())));
     }
+}
+
+#[tokio::test]
+async fn a_clients_timeout_reaches_a_server_that_trusts_it_and_does_not_cut_a_slow_upload() {
+    let server = Stack::server().build().unwrap().http().trusted_callers(["127.0.0.1"]).unwrap();
+    let server = GrpcServer::behind(server).await;
+    let within = |time| {
+        let stack = Stack::client().timeout(time).build().unwrap();
+        ProbeClient::new(stack.http().channel(server.channel()))
+    };
+    let echo = within(secs(9)).unary(Script::default()).await.unwrap().into_inner();
+    assert!((secs(5)..=secs(9)).contains(&ms(echo.remaining_ms.unwrap())), "{echo:?}");
+
+    let slowly = stream::iter(["a", "b", "c"]).then(async |text| {
+        sleep(ms(400)).await;
+        Script::saying(text)
+    });
+    assert_eq!(within(secs(1)).upload(slowly).await.unwrap().into_inner().text, "abc");
 }
 
 #[tokio::test]

@@ -239,45 +239,6 @@ async fn an_overload_that_comes_in_bursts_is_survived() {
     }
 }
 
-/// Four workers take calls of about 40 ms at 0.6 times their capacity, and callers wait a second. For
-/// a while a third of the calls hang, and hold a worker until their caller leaves. Gives the share answered.
-async fn answered_while_some_hang(bulkhead: Option<Bulkhead>, hang: Duration, seed: u64) -> f64 {
-    let (workers, start) = (Arc::new(Semaphore::new(4)), Instant::now());
-    let origin = service_fn(move |time| {
-        let workers = workers.clone();
-        async move {
-            let _worker = workers.acquire().await;
-            sleep(time).await;
-            Ok::<_, Rejection>(())
-        }
-    });
-    let service = tower::util::option_layer(bulkhead).layer(origin);
-    let (mut random, mut calls) = (fastrand::Rng::with_seed(seed), Vec::new());
-    while start.elapsed() < hang + secs(2) {
-        let hangs = (secs(1)..secs(1) + hang).contains(&start.elapsed()) && random.u8(..3) == 0;
-        let time = if hangs { secs(5) } else { ms(40).mul_f64(even(random.f64())) };
-        calls.push(tokio::spawn(timeout(secs(1), service.clone().oneshot(time))));
-        sleep(ms(16)).await;
-    }
-    let results = join_all(calls).await;
-    results.iter().filter(|result| matches!(result, Ok(Ok(Ok(()))))).count() as f64
-        / results.len() as f64
-}
-
-#[tokio::test(start_paused = true)]
-async fn calls_that_hang_and_hold_the_workers_cost_under_a_point_more_than_with_no_layer() {
-    const SEEDS: u32 = 40;
-    for hang in [2, 5, 20].map(secs) {
-        let mut harm = 0.0;
-        for seed in 0..SEEDS.into() {
-            let without = answered_while_some_hang(None, hang, seed).await;
-            let with = answered_while_some_hang(Bulkhead::builder().build().ok(), hang, seed).await;
-            harm += (without - with) / f64::from(SEEDS);
-        }
-        assert!(harm < 0.01, "{harm} when they hang for {hang:?}");
-    }
-}
-
 /// Offers 50 calls a second for 40 s to one worker, which finishes every call that it is given. `work` and
 /// `patience` go by the call's number. Gives how many of the last 500 are answered within a second.
 async fn answered_by_one_worker(work: fn(u32) -> Duration, patience: fn(u32) -> Duration) -> usize {

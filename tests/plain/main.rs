@@ -11,6 +11,7 @@ mod contract;
 mod extend;
 mod fallback;
 mod filter;
+mod harm;
 mod hedge;
 mod limit;
 mod loaders;

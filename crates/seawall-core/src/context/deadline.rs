@@ -4,7 +4,7 @@ use std::{fmt::Debug, future::poll_fn, pin::pin, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{CallContext, read};
+use super::{CallContext, read, with};
 use crate::Rejection;
 
 /// The moment at which the call in progress will be given up.
@@ -29,6 +29,9 @@ pub enum SetBy {
 pub trait PendingDeadline: Debug + Send + Sync {
     /// The deadline, once it can no longer move.
     fn settled(&self) -> Option<Deadline>;
+
+    /// Until then, how long after the body's end it will be.
+    fn after_upload(&self) -> Option<Duration>;
 }
 
 impl Deadline {
@@ -75,7 +78,11 @@ impl Deadline {
     /// Makes this the current deadline inside a future, even if the enclosing one is earlier.
     pub async fn scope<F: Future>(deadline: Option<Self>, future: F) -> F::Output {
         let mut future = pin!(future);
-        poll_fn(|cx| CallContext::limited(deadline, None, || future.as_mut().poll(cx))).await
+        poll_fn(|cx| {
+            let poll = || CallContext::limited(deadline, None, || future.as_mut().poll(cx));
+            with(|current| &mut current.pending_deadline, &mut None, poll)
+        })
+        .await
     }
 
     /// Whether the current deadline has come.

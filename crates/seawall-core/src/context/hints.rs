@@ -20,12 +20,30 @@ crate::words!(Priority { "low" => Low, "normal" => Normal, "high" => High });
 pub struct Hints {
     /// How long the caller will wait for the response's head.
     pub timeout: Option<Duration>,
+    /// How long it will wait once the request's body has been read, if that is not known yet.
+    pub after_upload: Option<Duration>,
     /// How much the call matters.
     pub priority: Option<Priority>,
     /// Whether a caller will make the call again if it fails, so that nothing further in should.
     pub is_retried: bool,
 }
 
-impl Hints {
-    pub(super) const NONE: Self = Self { timeout: None, priority: None, is_retried: false };
+/// The hints that hold for every call inside a call. Its times become deadlines instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inherited {
+    /// How much the call matters.
+    pub priority: Option<Priority>,
+    /// Whether a caller will make the call again if it fails.
+    pub is_retried: bool,
+}
+
+impl Inherited {
+    /// Nothing has been said.
+    pub const NONE: Self = Self { priority: None, is_retried: false };
+}
+
+impl From<Hints> for Inherited {
+    fn from(Hints { priority, is_retried, .. }: Hints) -> Self {
+        Self { priority, is_retried }
+    }
 }

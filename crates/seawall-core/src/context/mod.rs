@@ -24,7 +24,7 @@ pub use self::{
     cost::{Cost, CostSink},
     deadline::{Deadline, PendingDeadline, SetBy},
     end::{AttemptEnd, Blame},
-    hints::{Hints, Priority},
+    hints::{Hints, Inherited, Priority},
 };
 use crate::Outcome;
 
@@ -39,8 +39,7 @@ pub struct CallContext {
     deadline: Option<Deadline>,
     pending_deadline: Option<Arc<dyn PendingDeadline>>,
     attempt: Attempt,
-    /// Without the timeout, which has become the deadline.
-    hints: Hints,
+    hints: Inherited,
     timed_out_after: Option<Duration>,
     body_cut: Option<Outcome>,
     ending: AttemptEnd,
@@ -53,7 +52,7 @@ impl CallContext {
         deadline: None,
         pending_deadline: None,
         attempt: Attempt::FIRST,
-        hints: Hints::NONE,
+        hints: Inherited::NONE,
         timed_out_after: None,
         body_cut: None,
         ending: AttemptEnd::NONE,
@@ -97,10 +96,10 @@ impl CallContext {
         with(|current| current, &mut self.clone(), work)
     }
 
-    /// What the callers of the current call have said. It has no timeout.
+    /// What the callers of the current call have said.
     #[inline]
-    pub fn inherited() -> Hints {
-        read(|current| current.hints).unwrap_or_default()
+    pub fn inherited() -> Inherited {
+        read(|current| current.hints).unwrap_or(Inherited::NONE)
     }
 
     /// What to tell the service that the current attempt goes to.
@@ -108,20 +107,20 @@ impl CallContext {
         let hints = |current: &Self| Hints {
             timeout: current.deadline().map(Deadline::remaining),
             is_retried: current.hints.is_retried || current.attempt.can_be_repeated,
-            ..current.hints
+            priority: current.hints.priority,
+            after_upload: current.pending_deadline.as_ref().and_then(|it| it.after_upload()),
         };
         read(hints).unwrap_or_default()
     }
 
     /// For a stack: adds what a request has said while `work` runs.
     #[inline]
-    pub fn hinted<T>(said: Hints, work: impl FnOnce() -> T) -> T {
-        if said.priority.is_none() && !said.is_retried {
+    pub fn hinted<T>(said: Inherited, work: impl FnOnce() -> T) -> T {
+        if said == Inherited::NONE {
             return work();
         }
         let known = Self::inherited();
-        let mut all = Hints {
-            timeout: None,
+        let mut all = Inherited {
             priority: said.priority.or(known.priority),
             is_retried: said.is_retried || known.is_retried,
         };
@@ -132,6 +131,11 @@ impl CallContext {
     pub async fn scope<F: Future>(mut self, future: F) -> F::Output {
         let mut future = pin!(future);
         poll_fn(|cx| with(|current| current, &mut self, || future.as_mut().poll(cx))).await
+    }
+
+    /// For a timeout: the deadline further out that waits for a request's body.
+    pub fn pending_deadline() -> Option<Arc<dyn PendingDeadline>> {
+        read(|current| current.pending_deadline.clone())?
     }
 
     /// For a timeout: sets the deadlines while `work` runs.

@@ -33,7 +33,8 @@ pub(super) fn share(run: Run<'_>, calls: &[Call]) -> f64 {
 /// The chance that some replica answers the call, and how long the quickest of them takes.
 fn at_origin(Run { scenario, scale, .. }: Run<'_>, call: &Call) -> (f64, Duration) {
     let moment = call.due.div_duration_f64(scale.length);
-    let load = |flow: &Flow| if let Volume::Load(load) = flow.volume { load } else { 0.0 };
+    let load =
+        |flow: &Flow| if let Volume::Load(load) = flow.volume { load * flow.work } else { 0.0 };
     let offered: f64 = scenario
         .flows
         .iter()
@@ -48,7 +49,14 @@ fn at_origin(Run { scenario, scale, .. }: Run<'_>, call: &Call) -> (f64, Duratio
             .fault_at(replica, call.route, moment)
             .map(|fault| (fault.trouble, fault.during.end))
         {
-            Some((Trouble::Dead | Trouble::Restarting | Trouble::Hangs | Trouble::Stalls, _)) => {
+            Some((
+                Trouble::Dead
+                | Trouble::Restarting
+                | Trouble::Hangs
+                | Trouble::HoldsWorkers
+                | Trouble::Stalls,
+                _,
+            )) => {
                 continue;
             }
             Some((Trouble::Fails(_, share), _)) => luck = luck.max((1.0 - share) * attempts),

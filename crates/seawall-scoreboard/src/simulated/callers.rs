@@ -6,6 +6,7 @@ use axum::body::Body;
 use fastrand::Rng;
 use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
+use seawall_testkit::http::trickle;
 use tokio::time::{Instant, sleep, timeout};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
@@ -104,8 +105,12 @@ impl Call {
         let request = Request::builder().extension(self).extension(peer);
         let request = match protocol {
             Protocol::Http => {
-                let method = if route == Route::Order { Method::POST } else { Method::GET };
-                request.method(method).uri(format!("/{route:?}/{id}")).body(Body::empty())
+                let is_write = matches!(route, Route::Order | Route::Upload);
+                let method = if is_write { Method::POST } else { Method::GET };
+                request
+                    .method(method)
+                    .uri(format!("/{route:?}/{id}"))
+                    .body(self.body(Body::empty()))
             }
             Protocol::Grpc => {
                 let mut request = request.method(Method::POST).uri(format!("/shop.Shop/{route:?}"));
@@ -113,9 +118,14 @@ impl Call {
                     request =
                         request.header("grpc-timeout", format!("{}m", self.patience.as_millis()));
                 }
-                request.header(CONTENT_TYPE, "application/grpc").body(message(id).into())
+                request.header(CONTENT_TYPE, "application/grpc").body(self.body(message(id).into()))
             }
         };
         request.expect("the parts are valid")
+    }
+
+    fn body(self, usual: Body) -> Body {
+        const CHUNKS: u32 = 9;
+        if self.route == Route::Upload { trickle(CHUNKS as usize, QUIET / CHUNKS) } else { usual }
     }
 }

@@ -4,9 +4,9 @@ use std::{ops::Range, time::Duration};
 
 use super::scenario::{
     Bound::{self, *},
-    BulkheadKind, Fault, Flow,
+    Fault, Flow,
     Route::{self, *},
-    Scenario, Span,
+    Scenario, Span, StackKind,
     Trouble::{self, *},
     Volume,
 };
@@ -16,10 +16,11 @@ const MIDDLE: Span = 0.2..0.8;
 const SETTLED: Span = 0.3..0.8;
 const LATER: Span = 0.2..2.0;
 const ALL: Range<usize> = 0..usize::MAX;
-const ALL_ANSWERED: Bound = Answers(0.999, (0.0, Duration::ZERO));
+const ALL_ANSWERED: Bound = Answers(1.0, (0.0, Duration::ZERO));
 
 pub(super) fn all() -> Vec<Scenario> {
-    [healthy(), one_part(), shedding(), overload(), outages(), cached()].concat()
+    [healthy(), one_part(), shedding(), overload(), servers(), tiers(), outages(), cached()]
+        .concat()
 }
 
 #[rustfmt::skip]
@@ -100,6 +101,7 @@ fn overload() -> Vec<Scenario> {
     let burst = Flow { volume: Volume::Seconds(10.0), burst: u32::MAX, during: 0.1..0.2, patience: 300.0, ..flow(Item, 0.0) };
     let patient = Flow { patience: 300.0, ..flow(Item, 0.3) };
     let feeds = Flow { volume: Volume::Calls(1100), burst: 100, ..rogue(Feed, 0.0) };
+    let uploads = Flow { volume: Volume::Calls(1100), burst: 100, during: 0.1..0.2, patience: 300.0, ..rogue(Upload, 0.0) };
     vec![
         spike("a little too much", 1.3, Queues),
         spike("three times the load", 3.0, Queues).within(Quick(SETTLED)),
@@ -111,8 +113,36 @@ fn overload() -> Vec<Scenario> {
             .within(Answers(0.99, (0.0, Duration::ZERO))),
         busy("one caller alone", &[Flow { callers: 1..2, ..flow(Item, 3.0) }]),
         busy("overload under long polls", &[flow(Item, 3.0), feeds]),
-        Scenario { bulkhead: BulkheadKind::Fixed, ..busy("a long queue", &[flow(Item, 2.0)]) },
-        Scenario { bulkhead: BulkheadKind::FixedWithTimes, ..busy("our own queue", &[Flow { patience: 3.0, ..flow(Item, 3.0) }]) },
+        busy("a long queue", &[flow(Item, 2.0)]).behind(StackKind::Fixed),
+        busy("our own queue", &[Flow { patience: 3.0, ..flow(Item, 3.0) }]).behind(StackKind::FixedWithTimes),
+        busy("nearly full", &[flow(Item, 0.9)]),
+        busy("slow uploads", &[Flow { patience: 3.0, ..flow(Item, 0.3) }, uploads]).within(Answers(0.99, (0.0, Duration::ZERO))),
+    ]
+}
+
+#[rustfmt::skip]
+fn servers() -> Vec<Scenario> {
+    let server = |name, flows: &[Flow]| on(1, name, flows).behind(StackKind::Server);
+    let busy = |name, flows: &[Flow]| server(name, flows).fault(ALL, ALWAYS, Queues);
+    let patient = Flow { patience: 30.0, ..flow(Item, 0.3) };
+    let long_burst = Flow { volume: Volume::Seconds(4.0), during: 0.5..0.52, ..patient.clone() };
+    let (before, after) = (Flow { during: 0.0..0.2, ..flow(Item, 0.5) }, Flow { during: LATER.start..1.0, ..flow(Item, 0.5) });
+    let hanging = Flow { during: MIDDLE, is_scored: false, ..flow(Report, 0.03) };
+    vec![
+        server("a healthy server", &[flow(Item, 0.5), Flow { burst: 50, has_long_tail: true, patience: 9.0, ..flow(Report, 0.5) }]).within(ALL_ANSWERED),
+        busy("a server's long burst", &[patient, long_burst]).within(ALL_ANSWERED),
+        busy("a server at thrice its load", &[before.clone(), Flow { volume: Volume::Load(3.0), ..after.clone() }]).within(Quick(SETTLED)),
+        busy("a server's work gets slower", &[before, Flow { work: 3.0, patience: 3.0, ..after }]),
+        server("hung calls hold the workers", &[flow(Item, 0.3), hanging]).fault_of(Report, ALWAYS, HoldsWorkers).fault(ALL, ALWAYS, Queues),
+    ]
+}
+
+#[rustfmt::skip]
+fn tiers() -> Vec<Scenario> {
+    let tiers = |name| on(1, name, [flow(Item, 1.0)]).behind(StackKind::ThreeTiers);
+    vec![
+        tiers("three tiers fail").fault(ALL, MIDDLE, Fails(500, 1.0)).within(RepeatsAtMost(3)),
+        tiers("three tiers hang").fault(ALL, MIDDLE, Hangs).within(StopsInTime),
     ]
 }
 
@@ -153,7 +183,7 @@ fn on(replicas: usize, name: &'static str, flows: impl Into<Vec<Flow>>) -> Scena
         flows: flows.into(),
         faults: Vec::new(),
         bounds: Vec::new(),
-        bulkhead: BulkheadKind::Automatic,
+        stack: StackKind::Client,
     }
 }
 
@@ -187,6 +217,10 @@ impl Scenario {
     fn fault_of(mut self, route: Route, during: Span, trouble: Trouble) -> Self {
         self.faults.push(Fault { replicas: ALL, route: Some(route), during, trouble });
         self
+    }
+
+    fn behind(self, stack: StackKind) -> Self {
+        Self { stack, ..self }
     }
 
     fn sparing(self, route: Option<Route>, during: Span) -> Self {

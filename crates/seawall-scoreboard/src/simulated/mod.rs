@@ -1,4 +1,4 @@
-//! The scoreboard: what callers get with no layer, with seawall's defaults, and at best.
+//! The scenarios that are simulated.
 //!
 //! Real stacks and balancers run against simulated replicas and callers, on tokio's paused clock.
 //! `list.rs` has the scenarios, and `score.rs` what each must reach.
@@ -10,63 +10,27 @@ mod replica;
 mod scenario;
 mod score;
 mod simulation;
+mod stacks;
 #[cfg(test)]
 mod tests;
 
-use std::{path::PathBuf, thread};
-
-use clap::Args;
-use tower::BoxError;
+use std::thread;
 
 use self::{
     scenario::{Protocol, SCALES, Scale, Scenario},
-    score::{HEADING, Score},
-    simulation::{DEFAULTS, Run},
+    score::Score,
+    simulation::Run,
+    stacks::DEFAULTS,
 };
+use crate::{Options, row::Row};
 
-#[derive(Debug, Args)]
-pub(crate) struct Options {
-    /// Run only the scenarios whose names have one of these in them.
-    names: Vec<String>,
-    /// How many seeds to run at each scale, over each of HTTP and gRPC.
-    #[arg(long, default_value_t = 3)]
-    seeds: u64,
-    /// Run only the scale with this many calls a second: 1, 100 or 2000. It can be repeated.
-    #[arg(long)]
-    rate: Vec<f64>,
-    /// Also draw each scenario at the middle scale, in this SVG file.
-    #[arg(long)]
-    chart: Option<PathBuf>,
-}
-
-/// Prints the worst run of each scenario at each scale, and fails if any falls short.
-pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
-    let is_wanted = |scenario: &Scenario| {
-        options.names.is_empty() || options.names.iter().any(|name| scenario.name.contains(name))
-    };
-    let scenarios: Vec<_> = list::all().into_iter().filter(is_wanted).collect();
-    let scales: Vec<_> = SCALES
-        .iter()
-        .filter(|scale| options.rate.is_empty() || options.rate.contains(&scale.rate))
-        .collect();
-    println!("{HEADING}");
-    let (mut short, mut drawn) = (0, Vec::new());
-    for scenario in &scenarios {
-        for scale in &scales {
-            let score = worst(scenario, scale, options.seeds).ok_or("no seed was run")?;
-            short += usize::from(score.shortfall().is_some());
-            println!("{score}");
-            drawn.extend((scale.rate == SCALES[1].rate).then(|| (scenario.name, score.shares())));
-        }
-    }
-    if let Some(file) = options.chart.as_ref().filter(|_| !drawn.is_empty()) {
-        crate::chart::draw(&drawn, file)?;
-    }
-    match (short, scenarios.len() * scales.len()) {
-        (_, 0) => Err("no scenario has such a name and rate".into()),
-        (0, _) => Ok(()),
-        (short, rows) => Err(format!("{short} of {rows} rows fall short").into()),
-    }
+/// The worst run of each scenario at each scale.
+pub(crate) fn rows(options: &Options) -> impl Iterator<Item = Row> {
+    let at_each_scale =
+        |scenario: Scenario| SCALES.iter().map(move |scale| (scenario.clone(), scale));
+    let runs = list::all().into_iter().flat_map(at_each_scale);
+    runs.filter(|(scenario, scale)| options.wants(scenario.name, scale.rate))
+        .filter_map(|(scenario, scale)| Some(worst(&scenario, scale, options.seeds)?.row()))
 }
 
 fn worst<'a>(scenario: &'a Scenario, scale: &'a Scale, seeds: u64) -> Option<Score<'a>> {

@@ -50,8 +50,28 @@ struct ReplicaState {
     random: fastrand::Rng,
     /// A token bucket, as of when.
     tokens: (f64, Instant),
-    /// When each call reached it, as a moment of the run.
-    calls: Vec<(Route, f64)>,
+    calls: Vec<OriginCall>,
+    /// The longest that a call has gone on after its caller's time was up.
+    overrun: Duration,
+}
+
+/// A call that has reached a replica, at this moment of the run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct OriginCall {
+    pub(super) route: Route,
+    pub(super) id: u32,
+    pub(super) moment: f64,
+}
+
+/// A replica's work on a call, until the head of its answer or until it is dropped.
+struct Working<'a>(&'a Replica, Call);
+
+impl Drop for Working<'_> {
+    fn drop(&mut self) {
+        let Self(replica, call) = self;
+        let overrun = replica.start.elapsed().saturating_sub(call.due + call.patience);
+        replica.state(|state| state.overrun = state.overrun.max(overrun));
+    }
 }
 
 impl Replica {
@@ -66,12 +86,21 @@ impl Replica {
             rate: scale.rate,
             patience: scale.patience,
             workers: Semaphore::new(scale.workers()),
-            state: Mutex::new(ReplicaState { random, tokens: (0.0, start), calls: Vec::new() }),
+            state: Mutex::new(ReplicaState {
+                random,
+                tokens: (0.0, start),
+                calls: Vec::new(),
+                overrun: Duration::ZERO,
+            }),
         })
     }
 
-    pub(super) fn calls(&self) -> Vec<(Route, f64)> {
+    pub(super) fn calls(&self) -> Vec<OriginCall> {
         self.state(|state| state.calls.clone())
+    }
+
+    pub(super) fn overrun(&self) -> Duration {
+        self.state(|state| state.overrun)
     }
 
     pub(super) async fn call(
@@ -84,7 +113,8 @@ impl Replica {
         if fault.is_some_and(|fault| matches!(fault.trouble, Trouble::Dead | Trouble::Restarting)) {
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        self.state(|state| state.calls.push((call.route, moment)));
+        self.state(|state| state.calls.push(OriginCall { route: call.route, id: call.id, moment }));
+        let _working = Working(&self, call);
         request.into_body().collect().await.map_err(io::Error::other)?;
 
         let death = self.next_death(moment);
@@ -100,6 +130,10 @@ impl Replica {
                 return Ok(self.failure(status));
             }
             Some((Trouble::Hangs, _)) => pending().await,
+            Some((Trouble::HoldsWorkers, _)) => {
+                _worker = self.workers.acquire().await.ok();
+                pending().await
+            }
             Some((Trouble::Slow(times), _)) => work = self.patience.mul_f64(times),
             Some((Trouble::Trickles(times), _)) => {
                 (work, pause) = (Duration::ZERO, self.patience.mul_f64(times))
@@ -115,7 +149,7 @@ impl Replica {
                 };
                 tokio::spawn(task).await?;
             }
-            Some((Trouble::Queues, _)) if call.route != Route::Feed => {
+            Some((Trouble::Queues, _)) if !matches!(call.route, Route::Feed | Route::Upload) => {
                 _worker = self.workers.acquire().await.ok()
             }
             _ => {}

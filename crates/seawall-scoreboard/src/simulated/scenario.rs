@@ -40,7 +40,7 @@ pub(super) struct Scenario {
     pub(super) faults: Vec<Fault>,
     /// What it must reach besides its share of answers.
     pub(super) bounds: Vec<Bound>,
-    pub(super) bulkhead: BulkheadKind,
+    pub(super) stack: StackKind,
 }
 
 #[derive(Clone, Debug)]
@@ -55,13 +55,22 @@ pub(super) enum Bound {
     Answers(f64, (f64, Duration)),
     /// The origin has at most this many calls to shed for each that it serves.
     ShedsAtMost(f64),
+    /// No call reaches the origin more often than this.
+    RepeatsAtMost(usize),
+    /// The origin works on no call once its first caller's time is up.
+    StopsInTime,
 }
 
-/// The stack has one with no numbers, unless the scenario is about one with them.
+/// What stands between the callers and the replicas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum BulkheadKind {
-    Automatic,
-    /// It has as many permits as the origin has workers, and a long queue.
+pub(super) enum StackKind {
+    /// The policies of `Stack::client()`, with a cache.
+    Client,
+    /// Those of `Stack::server()`.
+    Server,
+    /// Three services in a row, each with those of `Stack::client()`. None sees its caller leave.
+    ThreeTiers,
+    /// A client's, whose bulkhead has as many permits as the origin has workers, and a long queue.
     Fixed,
     /// The same, where calls wait in order for a set time, and have a set time to be answered in.
     FixedWithTimes,
@@ -112,6 +121,8 @@ pub(super) enum Route {
     Watch,
     /// A stream that says nothing for 45 s. Over gRPC, not even its head comes until then.
     Feed,
+    /// A write whose body takes 45 s to arrive.
+    Upload,
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +159,8 @@ pub(super) enum Trouble {
     Queues,
     /// The same, but it goes on with calls whose callers have left.
     QueuesForGood,
+    /// Calls wait for those workers, and then keep them until their callers leave.
+    HoldsWorkers,
 }
 
 impl Scale {

@@ -1,6 +1,6 @@
 //! The figures of one run, and what they must reach.
 
-use std::{fmt, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use super::{
     best,
@@ -8,11 +8,7 @@ use super::{
     scenario::Bound,
     simulation::{Results, Run},
 };
-
-pub(super) const HEADING: &str = concat!(
-    "                                            answered, %         origin calls          p99, ms\n",
-    "scenario                       calls/s nothing defaults  best nothing defaults nothing defaults",
-);
+use crate::row::{Figures, Row, percentile, share};
 
 /// How far the defaults may be below no layer at all, and how near to the best they must come.
 const TOLERATED_HARM: f64 = 0.01;
@@ -20,6 +16,8 @@ const SHARE_OF_BEST: f64 = 0.95;
 /// The share of an outage's calls that may reach the origin.
 const UNSPARED: f64 = 0.1;
 const RECOVERY: Duration = Duration::from_secs(5);
+/// Each hop rounds the time that is left up to a millisecond.
+const ROUNDING: Duration = Duration::from_millis(5);
 /// Below this rate, an origin that answers cannot both be spared and be probed that often.
 const RATE_FOR_BOTH: f64 = 4.0;
 
@@ -39,8 +37,15 @@ impl<'a> Score<'a> {
         Self { run, nothing, guarded, best: best::share(run, &calls), calls }
     }
 
-    /// The shares answered with nothing, with the defaults and at best.
-    pub(super) fn shares(&self) -> [f64; 3] {
+    pub(super) fn row(&self) -> Row {
+        let Run { scenario, scale, protocol, seed } = self.run;
+        let [nothing, guarded] = [&self.nothing, &self.guarded]
+            .map(|results| Figures::of(&results.answers, results.origin_calls.len()));
+        let shortfall = self.shortfall().map(|why| format!("{why}: {protocol:?}, seed {seed}"));
+        Row { name: scenario.name, rate: scale.rate, nothing, guarded, best: self.best, shortfall }
+    }
+
+    fn shares(&self) -> [f64; 3] {
         [share(&self.nothing.answers), share(&self.guarded.answers), self.best]
     }
 
@@ -76,7 +81,7 @@ impl<'a> Score<'a> {
                     .calls
                     .iter()
                     .filter(|call| is_in(call.route, call.due.div_duration_f64(length)));
-                let reached = origin_calls.iter().filter(|(route, moment)| is_in(*route, *moment));
+                let reached = origin_calls.iter().filter(|call| is_in(call.route, call.moment));
                 let unspared = reached.count() as f64 / made.count() as f64;
                 (unspared > UNSPARED)
                     .then(|| format!("origin not spared, {:.0}% reach it", unspared * 100.0))
@@ -110,7 +115,17 @@ impl<'a> Score<'a> {
                 let later =
                     self.scored().filter(|(call, _)| call.due >= length.mul_f64(*moment) + *after);
                 let answered = share(&later.map(|(_, answer)| answer).collect::<Vec<_>>());
-                (answered < *least).then(|| format!("only {:.1}% answered", answered * 100.0))
+                (answered < *least).then(|| format!("only {:.2}% answered", answered * 100.0))
+            }
+            Bound::RepeatsAtMost(most) => {
+                let mut attempts = HashMap::<_, usize>::new();
+                origin_calls.iter().for_each(|call| *attempts.entry(call.id).or_default() += 1);
+                let worst = attempts.into_values().max().filter(|worst| worst > most);
+                worst.map(|worst| format!("one call became {worst}"))
+            }
+            Bound::StopsInTime => {
+                let overrun = Some(self.guarded.overrun).filter(|overrun| *overrun > ROUNDING);
+                overrun.map(|overrun| format!("work went on for {overrun:?} after its caller"))
             }
             Bound::ShedsAtMost(most) => {
                 let served = self.guarded.answers.iter().flatten().count() as f64;
@@ -125,31 +140,6 @@ impl<'a> Score<'a> {
     }
 }
 
-fn share(answers: &[Option<Duration>]) -> f64 {
-    answers.iter().flatten().count() as f64 / answers.len() as f64
-}
-
 fn p99(times: impl Iterator<Item = Duration>) -> Option<Duration> {
-    let mut times: Vec<_> = times.collect();
-    times.sort();
-    times.get(times.len() * 99 / 100).copied()
-}
-
-impl fmt::Display for Score<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { run: Run { scenario, scale, protocol, seed }, nothing, guarded, .. } = self;
-        let [without, with, best] = self.shares().map(|share| share * 100.0);
-        write!(
-            f,
-            "{:<30} {:>7} {without:>7.1} {with:>8.1} {best:>5.1}",
-            scenario.name, scale.rate
-        )?;
-        write!(f, " {:>7} {:>8}", nothing.origin_calls.len(), guarded.origin_calls.len())?;
-        let [without, with] = [nothing, guarded].map(|results| {
-            p99(results.answers.iter().flatten().copied())
-                .map_or("-".into(), |time| time.as_millis().to_string())
-        });
-        write!(f, " {without:>7} {with:>8}")?;
-        self.shortfall().map_or(Ok(()), |why| write!(f, "  {why}: {protocol:?}, seed {seed}"))
-    }
+    percentile(times, 99)
 }

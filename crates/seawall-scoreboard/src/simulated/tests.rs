@@ -3,10 +3,14 @@
 use super::*;
 
 fn score(name: &str, breaker: &str) -> String {
+    score_with(name, "breaker = {}", breaker)
+}
+
+fn score_with(name: &str, default: &str, setting: &str) -> String {
     let scenarios = list::all();
     let scenario = scenarios.iter().find(|scenario| scenario.name == name).unwrap();
     let run = Run { scenario, scale: &SCALES[0], protocol: Protocol::Http, seed: 0 };
-    Score::of(run, &DEFAULTS.replace("breaker = {}", breaker)).to_string()
+    Score::of(run, &DEFAULTS.replace(default, setting)).row().to_string()
 }
 
 #[test]
@@ -19,6 +23,16 @@ fn a_breaker_that_opens_too_readily_does_harm() {
 fn without_a_breaker_the_origin_is_not_spared() {
     let score = score("all fail", "");
     assert!(score.contains("origin not spared"), "{score}");
+}
+
+#[test]
+fn without_a_context_tiers_multiply_retries_and_outlast_their_callers() {
+    for (name, fault) in
+        [("three tiers fail", "one call became"), ("three tiers hang", "work went on")]
+    {
+        let score = score_with(name, "send_context = {}", "");
+        assert!(score.contains(fault), "{score}");
+    }
 }
 
 #[test]

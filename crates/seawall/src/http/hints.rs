@@ -15,11 +15,13 @@ pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
     let field = |name: &str| {
         if let ListEntry::Item(item) = fields.get(name)? { Some(&item.bare_item) } else { None }
     };
-    let millis = field("timeout")
-        .and_then(BareItem::as_integer)
-        .and_then(|millis| i64::from(millis).try_into().ok());
+    let time = |name| {
+        let millis = i64::from(field(name)?.as_integer()?);
+        millis.try_into().ok().map(Duration::from_millis)
+    };
     Some(Hints {
-        timeout: millis.map(Duration::from_millis),
+        timeout: time("timeout"),
+        after_upload: time("after-upload"),
         priority: field("priority")
             .and_then(BareItem::as_token)
             .and_then(|name| Unit::read(&name.as_str().into())),
@@ -28,9 +30,11 @@ pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
 }
 
 pub(super) fn put(headers: &mut HeaderMap, hints: Hints) {
+    // Rounded up, so that the caller is the first to give up and does not blame the service.
+    let millis = |time: Duration| time.as_nanos().div_ceil(1_000_000);
     let fields = [
-        // Rounded up, so that the caller is the first to give up and does not blame the service.
-        hints.timeout.map(|time| format!("timeout={}", time.as_nanos().div_ceil(1_000_000))),
+        hints.timeout.map(|time| format!("timeout={}", millis(time))),
+        hints.after_upload.map(|time| format!("after-upload={}", millis(time))),
         hints
             .priority
             .and_then(|priority| Some(format!("priority={}", priority.write().as_str()?))),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     adaptive::{Controller, Range},
+    codel::Discipline,
     detector::{Detector, Overload, SLOW, STALL},
     permit_time::PermitTime,
 };
@@ -30,6 +31,8 @@ pub(super) struct Automatic {
     detector: Detector,
     /// The calls in flight that were admitted while there was no limit. They do not count against one.
     pub(super) unlimited: usize,
+    /// The other calls in flight, whether or not they still have their permits.
+    admitted: usize,
     limited: Option<Limited>,
     /// Whether the latest trial ended in a stall.
     has_stalled: bool,
@@ -46,14 +49,13 @@ struct Limited {
     total: Duration,
     last_ordinary: Instant,
     permit_time: PermitTime,
+    overload: Overload,
 }
 
 #[derive(Debug)]
 struct Trial {
     slow_from: Duration,
     lease: Duration,
-    /// Successes a second, before the limit.
-    throughput: f64,
     /// Absent if no stall is looked for, as once a call from before the limit has been lost.
     last_success: Option<Instant>,
 }
@@ -66,7 +68,13 @@ impl Trial {
 
 impl Automatic {
     pub(super) fn new() -> Self {
-        Self { detector: Detector::new(), unlimited: 0, limited: None, has_stalled: false }
+        Self {
+            detector: Detector::new(),
+            unlimited: 0,
+            admitted: 0,
+            limited: None,
+            has_stalled: false,
+        }
     }
 
     pub(super) fn controller(&mut self) -> Option<&mut Controller> {
@@ -82,46 +90,73 @@ impl Automatic {
         self.limited.as_ref().map_or(LEAST_LEASE, Limited::lease)
     }
 
+    /// Counts a call that has been given a permit. Gives its window, unless the limit has since been lifted.
+    pub(super) fn admitted(&mut self, permits: usize, now: Instant) -> Option<u32> {
+        self.advance(now);
+        let window = self.controller()?.admitted(permits);
+        self.admitted += 1;
+        Some(window)
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Instant) {
+        if let Some(limited) = &mut self.limited {
+            limited.permit_time.advance(self.unlimited + self.admitted, now);
+        }
+    }
+
     /// A bound on the mean time of ordinary calls.
     pub(super) fn service_time(&self) -> Option<Duration> {
         self.limited.as_ref().map(|limited| limited.controller.baseline().mul_f64(SLOW))
     }
 
-    /// Whether the service is known to have no room, so that calls may be refused.
-    pub(super) fn is_saturated(&self) -> bool {
-        self.limited
-            .as_ref()
-            .is_some_and(|limited| limited.trial.is_none() && limited.controller.is_saturated())
+    /// The most that the queue may do. It refuses calls only once the service is known to have no room.
+    pub(super) fn sternest(&self) -> Discipline {
+        match &self.limited {
+            None => Discipline::Fifo,
+            Some(Limited { trial: None, controller, .. }) if controller.is_saturated() => {
+                Discipline::Cut
+            }
+            Some(_) => Discipline::Lifo,
+        }
     }
 
-    /// Lifts a limit on trial if the calls from before it have stopped ending. A queue would be moving,
-    /// so these are behind calls that hang.
+    /// Lifts a limit whose cause has turned out to be calls that hang.
     #[inline]
-    pub(super) fn lift_if_stalled(&mut self, now: Instant) -> bool {
-        let Some(Limited { controller, trial: Some(trial), .. }) = &self.limited else {
-            return false;
-        };
-        let (throughput, baseline) = (trial.throughput, controller.baseline().as_secs_f64());
-        let is_stalled =
-            |then: &Instant| self.unlimited > 0 && (now - *then).as_secs_f64() > baseline * STALL;
-        let Some(last_success) = trial.last_success.filter(is_stalled) else { return false };
-        self.detector.stalled(Overload { throughput, baseline, latency: baseline }, last_success);
-        (self.limited, self.has_stalled) = (None, true);
-        true
+    pub(super) fn lift_if_hung(&mut self, now: Instant) -> bool {
+        self.advance(now);
+        let Some(limited) = &self.limited else { return false };
+        let is_stalled = limited.is_stalled(self.unlimited, now);
+        let is_hung = is_stalled || limited.is_held_up(now);
+        if is_hung {
+            self.has_stalled = is_stalled;
+            self.lift_for_hang();
+        }
+        is_hung
+    }
+
+    fn lift_for_hang(&mut self) {
+        if let Some(limited) = self.limited.take() {
+            self.detector.was_hang(limited.overload);
+        }
     }
 
     /// False if there is a limit.
     #[inline]
     pub(super) fn admit_unlimited(&mut self) -> bool {
-        if self.limited.is_none() {
-            self.unlimited += 1;
-            self.detector.arrived();
+        match &mut self.limited {
+            Some(limited) => limited.overload.load.add(),
+            None => {
+                self.unlimited += 1;
+                self.detector.arrived();
+            }
         }
         self.limited.is_none()
     }
 
     #[inline]
     pub(super) fn unlimited_ended(&mut self, took: Duration, outcome: Outcome, now: Instant) {
+        self.advance(now);
         self.unlimited -= 1;
         let overload = match outcome {
             _ if self.limited.is_some() => None,
@@ -143,20 +178,23 @@ impl Automatic {
     }
 
     pub(super) fn ended(&mut self, window: u32, took: Duration, outcome: Outcome, now: Instant) {
+        self.advance(now);
+        self.admitted -= 1;
         let Some(limited) = &mut self.limited else { return };
         if outcome == Outcome::Success && !limited.helps_after(took, now) {
-            self.detector.was_wrong(limited.controller.limit(), limited.total / limited.successes);
+            let mean = limited.total / limited.successes;
+            self.detector.was_wrong(limited.controller.limit(), mean, limited.overload.load, now);
             self.limited = None;
             return;
         }
-        if outcome != Outcome::Success && took > limited.controller.baseline().mul_f64(SLOW) {
+        let usual = limited.permit_time.usual(limited.controller.baseline());
+        if outcome != Outcome::Success && took > usual.mul_f64(SLOW) {
             limited.permit_time.lost(took, now);
             if limited.permit_time.is_mostly_lost() {
-                // The other calls will wait behind those that hang, for up to as long.
-                self.detector.restart(took);
-                self.limited = None;
-                return;
+                return self.lift_for_hang();
             }
+        } else if took < limited.lease() {
+            limited.permit_time.ordinary(took, now);
         }
         // While there are ordinary successes, any other call says more about its route or its caller than about a queue.
         let usual = limited.controller.baseline().div_f64(LEASE_FACTOR)..limited.lease();
@@ -172,9 +210,9 @@ impl Automatic {
     }
 }
 
-/// One that starts at the limit for so many calls a second, of so many seconds each.
-fn controller(throughput: f64, baseline: f64) -> Controller {
-    Controller::new(RANGE, (throughput * baseline).ceil().max(2.0) as usize).with_baseline(baseline)
+/// One that starts at this limit, for calls of so many seconds.
+fn controller(limit: f64, baseline: f64) -> Controller {
+    Controller::new(RANGE, limit.ceil().max(2.0) as usize).with_baseline(baseline)
 }
 
 impl Limited {
@@ -184,12 +222,11 @@ impl Limited {
         last_success: Option<Instant>,
         now: Instant,
     ) -> Self {
-        let Overload { throughput, baseline, latency } = overload;
-        let controller = controller(throughput / 2.0, baseline);
+        let Overload { throughput, baseline, latency, .. } = overload;
+        let controller = controller(overload.concurrency() / 2.0, baseline);
         let trial = Trial {
             slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
             lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
-            throughput,
             last_success,
         };
         Self {
@@ -200,12 +237,27 @@ impl Limited {
             total: Duration::ZERO,
             last_ordinary: now,
             permit_time: PermitTime::default(),
+            overload,
         }
     }
 
     fn lease(&self) -> Duration {
         let usual = self.controller.baseline().mul_f64(LEASE_FACTOR).max(LEAST_LEASE);
         self.trial.as_ref().map_or(usual, |trial| trial.lease.max(usual))
+    }
+
+    /// Whether a limit on trial has seen no success for long. A queue would be moving.
+    fn is_stalled(&self, backlog: usize, now: Instant) -> bool {
+        let stall = self.permit_time.usual(self.controller.baseline()).mul_f64(STALL);
+        let last_success = self.trial.as_ref().and_then(|trial| trial.last_success);
+        last_success.is_some_and(|then| now - then > stall)
+            && (backlog > 0 || !self.overload.load.have_risen(now))
+    }
+
+    /// Whether calls that do not end, and not more load, are why the service has no room.
+    fn is_held_up(&self, now: Instant) -> bool {
+        self.permit_time.is_held_up(self.controller.limit(), self.controller.baseline())
+            && !self.overload.load.have_risen(now)
     }
 
     /// Counts a success. False once half are slow although few are let in.
@@ -226,10 +278,14 @@ impl Limited {
             return false;
         }
         if self.successes >= needed {
-            if let Some(Trial { throughput, .. }) = self.trial {
+            if self.trial.is_some() {
                 // Quick calls of another kind may have made up the mean from before the limit.
                 let baseline = self.controller.baseline().max(self.total / self.successes);
-                self.controller = controller(throughput, baseline.as_secs_f64());
+                self.controller = controller(
+                    (self.overload.throughput * baseline.as_secs_f64())
+                        .max(self.overload.concurrency()),
+                    baseline.as_secs_f64(),
+                );
             }
             (self.trial, self.successes, self.slow, self.total) = (None, 0, 0, Duration::ZERO);
         }

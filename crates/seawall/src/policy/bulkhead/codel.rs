@@ -1,7 +1,8 @@
 //! Telling a burst, which should wait, from a lasting overload, under which waiting only wastes time.
 //!
-//! This is CoDel with adaptive LIFO (Maurer, "Fail at Scale", 2015). Its sign is the queue's growth
-//! and not its delay, so that it has no time to tune and a large burst is served whole.
+//! This is CoDel with adaptive LIFO (Maurer, "Fail at Scale", 2015), with no delay to tune. A queue that
+//! grows may only be a long burst. So it is turned round and cut once the calls in excess are being lost
+//! anyway, and until then serves everyone who would be served with no bulkhead.
 
 use std::time::Duration;
 
@@ -13,6 +14,14 @@ const INTERVAL_CALLS: f64 = 8.0;
 /// An overload is forgotten after this long, in which this many calls, and twice the limit, could be served.
 const IDLE: Duration = Duration::from_millis(200);
 const IDLE_CALLS: usize = 32;
+/// Callers can leave unseen, so a call that has waited this long, and for two calls' time, counts as lost.
+const LONG_WAIT: Duration = Duration::from_secs(5);
+/// Waiting is futile once this share of the calls in excess is lost.
+const LOST_SHARE: f64 = 0.5;
+/// Fewer losses than this in an interval may be chance.
+const WASTED_TURNS: f64 = 3.0;
+/// From this load, no call waits longer with the newest first than the last one would in order.
+const STEEP: f64 = 2.0;
 /// A burst can take this long to arrive.
 const LASTING: Duration = Duration::from_secs(1);
 /// Calls are of one burst if they come within this share of the time between calls that are served.
@@ -49,6 +58,8 @@ pub(super) struct Codel {
     pub(super) discipline: Discipline,
     interval: Option<Counts>,
     growth: Option<Growth>,
+    /// Whether waiting has been seen to be futile since the queue began to grow.
+    is_futile: bool,
     /// The time between calls that are served, in the latest interval.
     gap: Option<Duration>,
     /// By how many calls the queue grows for each that is served.
@@ -63,11 +74,12 @@ struct Counts {
     since: Instant,
     arrived: f64,
     served: f64,
+    lost: f64,
 }
 
 impl Counts {
     fn new(since: Instant) -> Self {
-        Self { since, arrived: 0.0, served: 0.0 }
+        Self { since, arrived: 0.0, served: 0.0, lost: 0.0 }
     }
 }
 
@@ -173,9 +185,23 @@ impl Codel {
         self.count(passed + 1.0, passed, now);
     }
 
+    /// Counts a call that left the queue with no permit, or found it full.
+    pub(super) fn lost(&mut self) {
+        self.interval.iter_mut().for_each(|interval| interval.lost += 1.0);
+    }
+
     /// Calls that are started too late end early, so a queue can waste every turn and yet not grow.
     pub(super) fn abandoned(&mut self) {
-        self.discipline = self.discipline.max(Discipline::Lifo);
+        self.lost();
+        if self.interval.is_some_and(|interval| interval.lost >= WASTED_TURNS) {
+            self.discipline = self.discipline.max(Discipline::Lifo);
+        }
+    }
+
+    /// Notes how long the oldest call has waited.
+    pub(super) fn waited(&mut self, time: Duration, limit: usize) {
+        self.is_futile |= time >= LONG_WAIT
+            && self.service_time(limit.saturating_mul(2)).is_some_and(|twice| time >= twice);
     }
 
     pub(super) fn served(&mut self, now: Instant) {
@@ -193,7 +219,7 @@ impl Codel {
         }
     }
 
-    fn judge(&mut self, interval @ Counts { since, arrived, served }: Counts, now: Instant) {
+    fn judge(&mut self, interval @ Counts { since, arrived, served, lost }: Counts, now: Instant) {
         self.gap = Some((now - since).div_f64(served));
         let growth = self.growth.get_or_insert(Growth::new(since));
         growth.add(interval);
@@ -201,11 +227,14 @@ impl Codel {
         let latest = arrived / served - 1.0;
         self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
         let deviations = growth.deviations();
-        self.discipline = if arrived > served && growth.is_lasting(&self.bursts, now) {
+        let is_growing = deviations > NEWEST_FIRST;
+        self.is_futile |= arrived > served && lost >= (arrived - served) * LOST_SHARE;
+        self.is_futile &= deviations > 0.0;
+        self.discipline = if !self.is_futile {
+            if arrived >= served * STEEP { Discipline::Lifo } else { Discipline::Fifo }
+        } else if arrived > served && growth.is_lasting(&self.bursts, now) {
             Discipline::Cut
-        } else if deviations > NEWEST_FIRST
-            || (deviations > 0.0 && self.discipline > Discipline::Fifo)
-        {
+        } else if is_growing || self.discipline > Discipline::Fifo {
             Discipline::Lifo
         } else {
             Discipline::Fifo
@@ -218,20 +247,25 @@ impl Codel {
 mod tests {
     use super::*;
 
-    /// Each interval serves ten calls, and has the next of these numbers of arrivals.
-    fn is_ever_cut(arrivals: &[u32]) -> bool {
+    /// Each interval serves ten calls, loses so many, and has the next of these numbers of arrivals.
+    fn is_ever_cut(arrivals: &[u32], lost: f64) -> bool {
         let (mut codel, mut now) = (Codel::default(), Instant::now());
         arrivals.iter().cycle().take(24).any(|arrived| {
             let since = now;
             now += INTERVAL;
-            codel.judge(Counts { since, arrived: f64::from(*arrived), served: 10.0 }, now);
+            codel.judge(Counts { since, arrived: f64::from(*arrived), served: 10.0, lost }, now);
             codel.discipline == Discipline::Cut
         })
     }
 
     #[test]
     fn the_same_growth_is_cut_if_it_is_steady_and_not_if_it_comes_in_bursts() {
-        assert!(is_ever_cut(&[14, 13, 13]));
-        assert!(!is_ever_cut(&[20, 20, 0]));
+        assert!(is_ever_cut(&[14, 13, 13], 5.0));
+        assert!(!is_ever_cut(&[20, 20, 0], 5.0));
+    }
+
+    #[test]
+    fn growth_is_not_cut_while_few_of_the_calls_in_excess_are_lost() {
+        assert!(!is_ever_cut(&[14, 13, 13], 1.0));
     }
 }

@@ -13,6 +13,7 @@ use super::{
     Priority, Release,
     adaptive::{Controller, Range},
     automatic::Automatic,
+    codel::Discipline,
     compartment_permit::{CompartmentPermit, PermitState, Timing},
     idle_readers::IdleReaders,
     queue::{Capacity, Queue},
@@ -121,7 +122,7 @@ impl Compartment {
     #[inline]
     fn admit_unlimited(&self, automatic: &Mutex<Automatic>, now: Instant) -> bool {
         let mut automatic = automatic.lock();
-        let is_lifted = automatic.lift_if_stalled(now);
+        let is_lifted = automatic.lift_if_hung(now);
         let is_admitted = automatic.admit_unlimited();
         if is_lifted {
             self.limit.store(automatic.limit(), SeqCst);
@@ -149,10 +150,18 @@ impl Compartment {
     /// For a call that has been counted.
     #[inline]
     pub(super) fn permit(self: Arc<Self>) -> CompartmentPermit {
-        let window =
-            self.with_controller(|controller| controller.admitted(self.in_flight.load(SeqCst)));
-        let timing = window.map(|window| Timing { window, start: Instant::now() });
-        let lease = self.automatic().map(|automatic| automatic.lock().lease());
+        let (timing, lease) = match &self.control {
+            Control::Fixed(_) => (None, None),
+            Control::Adaptive(controller) => {
+                let window = controller.lock().admitted(self.in_flight.load(SeqCst));
+                (Some(Timing { window, start: Instant::now() }), None)
+            }
+            Control::Automatic(automatic) => {
+                let (start, mut automatic) = (Instant::now(), automatic.lock());
+                let window = automatic.admitted(self.in_flight.load(SeqCst), start);
+                (window.map(|window| Timing { window, start }), Some(automatic.lease()))
+            }
+        };
         let mut permit = CompartmentPermit { compartment: self, state: PermitState::Held, timing };
         if let Some(lease) = lease {
             permit.mark_idle_for(lease);
@@ -162,11 +171,12 @@ impl Compartment {
 
     pub(super) fn serve_queue(&self) {
         if self.queue.len() > 0 {
-            let (may_cut, service_time) = self.automatic().map_or((true, None), |automatic| {
-                let automatic = automatic.lock();
-                (automatic.is_saturated(), automatic.service_time())
-            });
-            let capacity = Capacity { limit: self.limit(), may_cut, service_time };
+            let (sternest, service_time) =
+                self.automatic().map_or((Discipline::Cut, None), |automatic| {
+                    let automatic = automatic.lock();
+                    (automatic.sternest(), automatic.service_time())
+                });
+            let capacity = Capacity { limit: self.limit(), sternest, service_time };
             self.queue.serve(capacity, |priority| self.take_share(priority));
         }
     }

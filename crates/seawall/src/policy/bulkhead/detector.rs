@@ -7,12 +7,14 @@
 //! run of such losses completes the evidence. Alone it is none, for a service that hangs gives it too.
 //!
 //! Calls that hang and hold the workers also leave a queue, and a limit would only give them its permits.
-//! Their sign is a stall that ends when a caller gives up. After one, and while calls are still lost,
-//! only a run of losses is evidence.
+//! Their sign is a stall that ends when a caller gives up, or what was seen under a limit. After that,
+//! while some calls are still lost, the only evidence is that most of them are.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use super::arrivals::Arrivals;
 
 /// A call is slow from this many times the mean.
 pub(super) const SLOW: f64 = 1.5;
@@ -29,10 +31,12 @@ const SIGNIFICANT: f64 = 2.0;
 /// From this score, so many slow calls in a row that do not succeed are enough.
 const SCORE_BEFORE_LOSSES: u32 = 4;
 const LOSSES: u32 = 12;
+const LOSSES_IN_A_HANG: u32 = 48;
 /// A call has waited through a stall if, for this many times the mean, no other succeeded.
 pub(super) const STALL: f64 = 8.0;
-/// The hang is over once so many calls in a row have succeeded.
+/// The hang is over once the calls in flight have succeeded, and at least so many in a row. It takes more if it has recurred.
 const AFTER_A_HANG: u32 = 64;
+const AFTER_MORE_HANGS: u32 = 512;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
 /// An alarm that was dismissed is forgotten after so many successes.
@@ -42,14 +46,19 @@ const DOUBTED_FOR: u32 = 48;
 pub(super) struct Detector {
     /// In seconds, over so many calls.
     mean: f64,
+    /// The mean time between successes, in the same way.
+    gap: f64,
     samples: f64,
     threshold: u32,
     suspicion: Option<Suspicion>,
     dismissed: Option<Dismissed>,
-    losses_in_a_row: u32,
+    /// A success clears this count, or in a hang takes a little off it.
+    losses: u32,
     last_success: Option<Instant>,
     /// Whether a call has since been lost that was long enough to be behind a stall.
     has_hung: bool,
+    /// Since a hang, how many more calls must succeed in a row for slowness to be evidence.
+    hang_ends_in: u32,
 }
 
 /// A stretch of mostly slow calls.
@@ -59,8 +68,7 @@ struct Suspicion {
     baseline: f64,
     peak: f64,
     score: u32,
-    /// Since a stall, how many more calls must succeed in a row for slowness to be evidence.
-    hang_ends_in: u32,
+    load: Arrivals,
     /// These count from `since`, which moves on so that they stay recent.
     arrivals: f64,
     successes: f64,
@@ -83,39 +91,59 @@ pub(super) struct Overload {
     /// In seconds, without the queue and with it.
     pub(super) baseline: f64,
     pub(super) latency: f64,
+    pub(super) load: Arrivals,
+    /// When work has just become slower, few calls end. So half of those that used to be in flight count too.
+    least_concurrency: f64,
+}
+
+impl Overload {
+    /// How many calls the service can work on, by Little's law.
+    pub(super) fn concurrency(&self) -> f64 {
+        (self.throughput * self.baseline).max(self.least_concurrency)
+    }
 }
 
 impl Detector {
     pub(super) fn new() -> Self {
         Self {
             mean: 0.0,
+            gap: 0.0,
             samples: 0.0,
             threshold: FIRST_THRESHOLD,
             suspicion: None,
             dismissed: None,
-            losses_in_a_row: 0,
+            losses: 0,
             last_success: None,
             has_hung: false,
+            hang_ends_in: 0,
         }
     }
 
-    /// After a false alarm it goes by a new mean, and wants more evidence.
-    pub(super) fn restart(&mut self, mean: Duration) {
-        let threshold = (self.threshold * 2).min(MAX_THRESHOLD);
-        *self = Self { mean: mean.as_secs_f64(), samples: 64.0, threshold, ..Self::new() };
+    /// Calls took this long under a limit, and so seemed to have no queue. It goes by that mean from now,
+    /// and wants more evidence.
+    pub(super) fn was_wrong(&mut self, limit: usize, mean: Duration, load: Arrivals, now: Instant) {
+        let mean = mean.as_secs_f64();
+        let overload = Overload {
+            throughput: limit as f64 / mean,
+            baseline: mean,
+            latency: mean,
+            load,
+            least_concurrency: 0.0,
+        };
+        *self = Self {
+            mean,
+            gap: self.gap,
+            samples: 64.0,
+            threshold: (self.threshold * 2).min(MAX_THRESHOLD),
+            dismissed: Some(Dismissed { overload, successes: 0 }),
+            last_success: Some(now),
+            ..Self::new()
+        };
     }
 
-    /// Calls took this long under a limit, and so seemed to have no queue.
-    pub(super) fn was_wrong(&mut self, limit: usize, mean: Duration) {
-        self.restart(mean);
-        let (throughput, baseline) = (limit as f64 / self.mean, self.mean);
-        let overload = Overload { throughput, baseline, latency: baseline };
-        self.dismissed = Some(Dismissed { overload, successes: 0 });
-    }
-
-    /// This overload was taken for a hang, since no call had ended after `last_success`.
-    pub(super) fn stalled(&mut self, overload: Overload, last_success: Instant) {
-        self.last_success = Some(last_success);
+    /// This overload has been taken for a hang. If most calls are then lost, it was none.
+    pub(super) fn was_hang(&mut self, overload: Overload) {
+        self.hang_ends_in = AFTER_A_HANG;
         self.dismissed = Some(Dismissed { overload, successes: 0 });
     }
 
@@ -123,13 +151,15 @@ impl Detector {
     pub(super) fn arrived(&mut self) {
         if let Some(suspicion) = &mut self.suspicion {
             suspicion.arrivals += 1.0;
+            suspicion.load.add();
         }
     }
 
     /// Counts a call that failed, or whose caller left.
     pub(super) fn failed(&mut self, took: Duration) -> Option<Overload> {
         let took = took.as_secs_f64();
-        self.has_hung |= took > self.stall();
+        self.has_hung |=
+            took > if self.hang_ends_in > 0 { self.baseline() * SLOW } else { self.stall() };
         // One that was not slow has not added to any queue.
         if let Some(suspicion) = self.suspicion.as_mut().filter(|it| took <= it.baseline * SLOW) {
             suspicion.arrivals -= 1.0;
@@ -140,8 +170,9 @@ impl Detector {
                 self.suspicion.as_ref().filter(|it| it.score >= SCORE_BEFORE_LOSSES)?.overload()?
             }
         };
-        self.losses_in_a_row += u32::from(took > overload.baseline);
-        (self.losses_in_a_row >= LOSSES).then(|| self.alarm(overload))
+        self.losses += u32::from(took > overload.baseline);
+        let needed = if self.hang_ends_in > 0 { LOSSES_IN_A_HANG } else { LOSSES };
+        (self.losses >= needed).then(|| self.alarm(overload))
     }
 
     #[inline]
@@ -152,11 +183,16 @@ impl Detector {
         now: Instant,
     ) -> Option<Overload> {
         let (took, in_flight) = (took.as_secs_f64(), in_flight as f64);
-        self.losses_in_a_row = 0;
-        let last_success = self.last_success.replace(now);
+        self.losses =
+            if self.hang_ends_in > 0 { self.losses.saturating_sub(QUICK_CALL) } else { 0 };
+        let gap = self.last_success.replace(now).map_or(0.0, |then| (now - then).as_secs_f64());
         let has_hung = std::mem::take(&mut self.has_hung);
-        let follows_stall = has_hung
-            && last_success.is_some_and(|then| (now - then).as_secs_f64().min(took) > self.stall());
+        if has_hung && self.hang_ends_in > 0 {
+            self.hang_ends_in = AFTER_MORE_HANGS.max(in_flight as u32);
+        } else if has_hung && gap.min(took) > self.stall() {
+            self.hang_ends_in = AFTER_A_HANG.max(in_flight as u32);
+        }
+        self.hang_ends_in = self.hang_ends_in.saturating_sub(1);
         self.dismissed.take_if(|dismissed| {
             dismissed.successes += 1;
             dismissed.successes >= DOUBTED_FOR
@@ -166,18 +202,19 @@ impl Detector {
                 baseline: self.mean,
                 peak: took,
                 score: 1,
-                hang_ends_in: if follows_stall { AFTER_A_HANG } else { 0 },
+                load: Arrivals::new(self.usual_rate(), now),
                 arrivals: 0.0,
                 successes: 0.0,
                 since: now,
                 last_success: now,
             });
         } else if let Some(suspicion) = &mut self.suspicion {
-            if follows_stall || (has_hung && suspicion.hang_ends_in > 0) {
-                suspicion.hang_ends_in = AFTER_A_HANG;
+            if self.hang_ends_in == 1 {
+                // The calls that the hang lost are in no queue.
+                suspicion.recount(now);
             }
             if suspicion.record(took, now)
-                && suspicion.hang_ends_in == 0
+                && self.hang_ends_in == 0
                 && let Some(overload) = suspicion.verdict(self.threshold, in_flight, now)
             {
                 return Some(self.alarm(overload));
@@ -188,20 +225,31 @@ impl Detector {
         // The mean must move far more slowly than a queue that grows by a few calls in a hundred.
         self.samples = (self.samples + 1.0).min(64.0 * in_flight.max(4.0));
         self.mean += (took - self.mean) / self.samples;
+        if self.hang_ends_in == 0 {
+            self.gap += (gap - self.gap) / self.samples;
+        }
         None
     }
 
     /// In seconds. The mean itself soon has the calls that waited in it.
+    fn baseline(&self) -> f64 {
+        self.suspicion.as_ref().map_or(self.mean, |suspicion| suspicion.baseline)
+    }
+
+    fn usual_rate(&self) -> f64 {
+        if self.samples >= FEW_SAMPLES && self.gap > 0.0 { self.gap.recip() } else { 0.0 }
+    }
+
     fn stall(&self) -> f64 {
-        self.suspicion.as_ref().map_or(self.mean, |suspicion| suspicion.baseline) * STALL
+        self.baseline() * STALL
     }
 
     fn alarm(&mut self, mut overload: Overload) -> Overload {
-        let Self { mean, samples, threshold, .. } = *self;
+        let Self { mean, gap, samples, threshold, .. } = *self;
         if samples < FEW_SAMPLES {
             overload.baseline = overload.baseline.max(mean);
         }
-        *self = Self { mean: overload.baseline, samples, threshold, ..Self::new() };
+        *self = Self { mean: overload.baseline, gap, samples, threshold, ..Self::new() };
         overload
     }
 }
@@ -217,12 +265,11 @@ impl Suspicion {
         };
         self.peak = took.max(self.peak * PEAK_KEPT);
         (self.successes, self.last_success) = (self.successes + 1.0, now);
-        if self.hang_ends_in == 1 {
-            // The calls that the hang lost are in no queue.
-            (self.arrivals, self.successes, self.since) = (0.0, 0.0, now);
-        }
-        self.hang_ends_in = self.hang_ends_in.saturating_sub(1);
         is_slow
+    }
+
+    fn recount(&mut self, now: Instant) {
+        (self.arrivals, self.successes, self.since) = (0.0, 0.0, now);
     }
 
     fn overload(&self) -> Option<Overload> {
@@ -231,6 +278,8 @@ impl Suspicion {
             throughput: self.successes / seconds,
             baseline: self.baseline,
             latency: self.peak,
+            load: self.load,
+            least_concurrency: self.load.usual_rate * self.baseline / 2.0,
         })
     }
 
@@ -243,7 +292,7 @@ impl Suspicion {
             return self.overload();
         }
         if self.successes >= in_flight.max(128.0) {
-            (self.arrivals, self.successes, self.since) = (0.0, 0.0, now);
+            self.recount(now);
         }
         None
     }
@@ -279,7 +328,7 @@ mod tests {
     fn losses_bring_back_a_limit_that_has_only_just_been_lifted() {
         for (successes, expected) in [(5, Some((1.5, 4.0))), (DOUBTED_FOR, None)] {
             let (mut detector, mean) = (Detector::new(), Duration::from_secs(4));
-            detector.was_wrong(6, mean);
+            detector.was_wrong(6, mean, Arrivals::new(1.0, Instant::now()), Instant::now());
             for _ in 0..successes {
                 detector.succeeded(mean, 9, Instant::now());
             }

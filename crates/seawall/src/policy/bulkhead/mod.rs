@@ -26,8 +26,8 @@
 //!
 //! - A call gives its permit back at the response's head, or after ten times the usual latency, so
 //!   streams, uploads and long polls do not starve short calls.
-//! - Calls that hang and stall the service bring no limit, for it would starve the rest. A limit is
-//!   lifted if they take most of its permits' time.
+//! - When calls hang and hold the service's workers, a limit would starve the rest. It is lifted if they
+//!   take most of its permits' time, or a fifth of the service's while the load has not risen.
 //! - Paths under `/health`, `/healthz`, `/live`, `/livez`, `/ready`, `/readyz` and gRPC's health service pass.
 //! - In a server, it also refuses calls while the runtime has been behind with its tasks for a second.
 //!
@@ -38,9 +38,12 @@
 //!
 //! - A burst waits, for up to 30 s. Under a number, a call gives up if the queue stands still for 1 s,
 //!   and for twice as long as calls have been taking.
-//! - While the queue keeps growing, the newest go first. After a second of that, a call that has been
-//!   passed over is refused once it has waited a quarter of the time that calls take. It waits longer
-//!   if the queue grows so slowly that its turn may yet come, or if calls come in bursts.
+//! - An overload has lasted once the queue keeps growing and waiting has become futile: half of the calls in
+//!   excess are being lost anyway, or the oldest has waited 5 s. The newest then go first, as they
+//!   also do while calls come twice as fast as they are served.
+//! - After a second of such growth, a call that has been passed over is refused once it has waited a
+//!   quarter of the time that calls take. It waits longer if the queue grows so slowly that its turn may
+//!   yet come, or if calls come in bursts.
 //! - A call whose deadline leaves less time than calls take gives way to the next.
 //! - Callers who have had far less than others go first, and are not cut. A caller is an address,
 //!   or what [`fair_share_by`](BulkheadBuilder::fair_share_by) says.
@@ -71,6 +74,7 @@
 //! [`UpgradePermit`](crate::http::UpgradePermit).
 
 mod adaptive;
+mod arrivals;
 mod automatic;
 mod codel;
 mod compartment;

@@ -1,7 +1,8 @@
-//! How the time under a limit divides between calls that succeed and calls that are lost.
+//! How the time that calls spend in the service under a limit divides between useful calls and the rest.
 //!
-//! When some calls hang and hold the service's workers, the rest are slow, as in an overload. But the
-//! calls that hang then take the permits too, and a limit only starves the rest.
+//! When some calls hang and hold the service's workers, the rest are slow, as in an overload. With no limit,
+//! those that hang spend most of their callers' patience in the service's own queue, and do little harm.
+//! A limit would let them in while they are fresh, and so starve the rest.
 
 use std::time::Duration;
 
@@ -10,6 +11,10 @@ use tokio::time::Instant;
 /// Calls hang if at least so many are lost, and they take this many times as long as all successes.
 const LOSSES: u32 = 2;
 const FACTOR: u32 = 2;
+/// The service is also held up if calls are in flight for this many times their useful time. So many more
+/// calls' time is allowed for chance.
+const HELD_UP: f64 = 1.25;
+const SLACK: usize = 4;
 /// All counts are halved after this many successes.
 const HALF_LIFE: u32 = 128;
 
@@ -23,6 +28,9 @@ pub(super) struct PermitTime {
     useful: Duration,
     losses: u32,
     lost: Duration,
+    /// The time in flight of all calls since the old queue drained, counted up to `busy_until`.
+    busy: Duration,
+    busy_until: Option<Instant>,
 }
 
 impl PermitTime {
@@ -31,25 +39,55 @@ impl PermitTime {
         self.first_success.is_some_and(|then| took <= now - then)
     }
 
+    /// So many calls have been in flight since this was last told.
+    pub(super) fn advance(&mut self, in_flight: usize, now: Instant) {
+        if let Some(until) = &mut self.busy_until {
+            self.busy += (now - *until).mul_f64(in_flight as f64);
+            *until = now.max(*until);
+        }
+    }
+
+    /// How long a useful call takes. The work may have become slower since the baseline was measured.
+    pub(super) fn usual(&self, baseline: Duration) -> Duration {
+        baseline.max(self.useful / self.successes.max(1))
+    }
+
+    /// Counts a call that took no longer than calls do, however it ended.
+    pub(super) fn ordinary(&mut self, took: Duration, now: Instant) {
+        if !self.is_after_backlog(took, now) {
+            return;
+        }
+        self.busy_until.get_or_insert(now);
+        self.useful += took;
+        self.successes += 1;
+        if self.successes == 2 * HALF_LIFE {
+            (self.successes, self.losses) = (HALF_LIFE, self.losses / 2);
+            for time in [&mut self.useful, &mut self.lost, &mut self.busy] {
+                *time /= 2;
+            }
+        }
+    }
+
     pub(super) fn succeeded(&mut self, took: Duration, now: Instant) {
         self.first_success.get_or_insert(now);
         self.latest_start = now.checked_sub(took);
-        (self.successes, self.useful) = ((self.successes + 1) % HALF_LIFE, self.useful + took);
-        if self.successes == 0 {
-            (self.useful, self.losses, self.lost) =
-                (self.useful / 2, self.losses / 2, self.lost / 2);
-        }
     }
 
     /// Counts a call that was slow and did not succeed, if a later one has overtaken it. Otherwise the
     /// whole service may have stood still.
     pub(super) fn lost(&mut self, took: Duration, now: Instant) {
-        if self.latest_start.is_some_and(|start| now - start < took) {
+        if self.successes > 0 && self.latest_start.is_some_and(|start| now - start < took) {
             (self.losses, self.lost) = (self.losses.saturating_add(1), self.lost + took);
         }
     }
 
     pub(super) fn is_mostly_lost(&self) -> bool {
         self.losses >= LOSSES && self.lost > self.useful * FACTOR
+    }
+
+    /// Whether calls that do not end are holding much of the service. Long polls look the same.
+    pub(super) fn is_held_up(&self, limit: usize, baseline: Duration) -> bool {
+        let usual = self.usual(baseline);
+        self.busy > self.useful.mul_f64(HELD_UP) + usual.mul_f64((limit + SLACK) as f64)
     }
 }

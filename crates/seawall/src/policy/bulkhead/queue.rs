@@ -42,8 +42,8 @@ pub(super) struct Applicant {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Capacity {
     pub(super) limit: usize,
-    /// False while a higher limit may yet make room.
-    pub(super) may_cut: bool,
+    /// The most that the queue may do, whatever it has seen itself.
+    pub(super) sternest: Discipline,
     /// A bound for ordinary calls, if one is known. The queue's own measure has streams in it too.
     pub(super) service_time: Option<Duration>,
 }
@@ -124,6 +124,7 @@ impl Queue {
             self.is_overloaded.store(state.codel.discipline > Discipline::Fifo, Relaxed);
         }
         if self.len() >= length {
+            state.codel.lost();
             let is_ahead = lane != Lane::Usual || state.codel.discipline > Discipline::Fifo;
             let oldest =
                 state.usual().first_key_value().filter(|_| is_ahead && applicant.is_managed);
@@ -142,7 +143,10 @@ impl Queue {
     }
 
     pub(super) fn leave(&self, place: Place) {
-        self.remove(&mut self.state.lock(), place);
+        let mut state = self.state.lock();
+        if self.remove(&mut state, place).is_some() {
+            state.codel.lost();
+        }
     }
 
     /// A call was given up after it had been started.
@@ -155,22 +159,28 @@ impl Queue {
     /// Gives out the permits that `take` can get, and refuses the calls that should wait no longer.
     pub(super) fn serve(
         &self,
-        Capacity { limit, may_cut, service_time }: Capacity,
+        Capacity { limit, sternest, service_time }: Capacity,
         take: impl Fn(Option<Priority>) -> bool,
     ) {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        while let Some(max_wait) = state.codel.max_wait(limit).filter(|_| may_cut)
+        if let Some(since) = state.usual().first_key_value().map(|(_, oldest)| oldest.since) {
+            state.codel.waited(now - since, limit);
+        }
+        while let Some(max_wait) =
+            state.codel.max_wait(limit).filter(|_| sternest == Discipline::Cut)
             && let Some((&number, _)) =
                 state.usual().first_key_value().filter(|(_, oldest)| now - oldest.since > max_wait)
         {
             self.remove(&mut state, Place(Lane::Usual, number));
         }
-        while let Some((place, Applicant { priority, caller, deadline, is_managed })) = state.next()
+        while let Some((place, Applicant { priority, caller, deadline, is_managed })) =
+            state.next(sternest)
         {
             let needs = state.codel.service_time(limit).filter(|_| is_managed && self.len() > 1);
             let needs = needs.map(|needs| needs.min(service_time.unwrap_or(needs)));
             if deadline.zip(needs).is_some_and(|(deadline, needs)| deadline - now < needs) {
                 self.remove(&mut state, place);
+                state.codel.lost();
                 continue;
             }
             if !take(priority) {
@@ -197,10 +207,11 @@ impl QueueState {
         &self.lanes[Lane::Usual as usize]
     }
 
-    fn next(&self) -> Option<(Place, Applicant)> {
+    fn next(&self, sternest: Discipline) -> Option<(Place, Applicant)> {
         [Lane::High, Lane::Light, Lane::Usual].into_iter().find_map(|lane| {
             let waiting = &self.lanes[lane as usize];
-            let is_turned = lane == Lane::Usual && self.codel.discipline > Discipline::Fifo;
+            let is_turned =
+                lane == Lane::Usual && self.codel.discipline.min(sternest) > Discipline::Fifo;
             let (number, next) =
                 if is_turned { waiting.last_key_value() } else { waiting.first_key_value() }?;
             Some((Place(lane, *number), next.applicant))

@@ -1,6 +1,10 @@
 //! Loads that go on with no caller, within bounds on their number and time.
 
-use std::{hash::Hash, time::Duration};
+use std::{
+    hash::Hash,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::timeout;
 
@@ -8,6 +12,24 @@ use super::engine::Engine;
 
 /// A load that has lost its caller has this many times `refresh_timeout`, since it holds up no other.
 const ABANDONED_LOAD_FACTOR: u32 = 3;
+
+/// After a load has gone on in vain, so many that only their own callers want are dropped.
+const DROPPED_AFTER_WASTE: u32 = 16;
+
+/// Whether loads that lose their callers are worth finishing. One whose response cannot be shared
+/// only takes the origin's time from callers who still wait.
+#[derive(Debug, Default)]
+pub(super) struct Waste(AtomicU32);
+
+impl Waste {
+    pub(super) fn note(&self, was_in_vain: bool) {
+        self.0.store(if was_in_vain { DROPPED_AFTER_WASTE } else { 0 }, Relaxed);
+    }
+
+    pub(super) fn drops_one(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+}
 
 /// Why a load has no caller. Of several that run as one, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

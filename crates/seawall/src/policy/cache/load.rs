@@ -47,6 +47,13 @@ pub(super) struct Load<K, V> {
     pub(super) basis: Option<Arc<Entry<V>>>,
 }
 
+/// The end of a caller's load.
+pub(super) struct Loaded<T> {
+    pub(super) output: T,
+    pub(super) ending: Ending,
+    pub(super) is_unshareable: bool,
+}
+
 impl<K, V> Load<K, V>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
@@ -122,7 +129,7 @@ where
         mut self,
         mut run: impl Future<Output = Finished<T, V>> + Unpin,
         overdue: impl Future<Output = ()>,
-    ) -> (T, Ending) {
+    ) -> Loaded<T> {
         let Finished { output, ending, capture } = tokio::select! {
             biased;
             ran = self.while_leased(&mut run) => ran,
@@ -131,13 +138,14 @@ where
                 run.await
             }
         };
+        let is_unshareable = matches!(capture, Capture::Unshareable(..));
         match capture {
             Capture::Later(_) => {
                 drop(tokio::spawn(async move { self.finish(ending, capture).await }))
             }
             _ => self.finish(ending, capture).await,
         }
-        (output, ending)
+        Loaded { output, ending, is_unshareable }
     }
 
     /// Loads for nobody, unless the shared tier has a good enough value or another is loading.

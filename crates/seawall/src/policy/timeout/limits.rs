@@ -9,13 +9,16 @@ use std::{
 
 use seawall_core::{
     CallContext, Rejection,
-    context::{Hints, PendingDeadline, SetBy},
+    context::{Inherited, PendingDeadline, SetBy},
     protocol::{Upload, UploadPhase},
 };
 use tokio::time::{Instant, Sleep};
 
 use super::Deadline;
-use crate::util::{alarm::poll_alarm, time::after};
+use crate::util::{
+    alarm::poll_alarm,
+    time::{FOREVER, after},
+};
 
 /// The time limits of one call, up to the head of its response.
 #[derive(Debug)]
@@ -23,7 +26,7 @@ pub(super) struct TimeLimits {
     pub(super) fixed: Option<Deadline>,
     pub(super) moving: Option<Arc<UploadLimits>>,
     /// What the caller has said, where the call has entered a stack.
-    pub(super) hints: Hints,
+    pub(super) hints: Inherited,
 }
 
 /// The limits that move with a request body.
@@ -33,6 +36,10 @@ pub(super) struct UploadLimits {
     pub(super) start: Instant,
     pub(super) response: Duration,
     pub(super) idle: Duration,
+    /// Whose time `response` is.
+    pub(super) set_by: SetBy,
+    /// These take the place of the limits further out, and so must tell of those too.
+    pub(super) outer: Option<Arc<dyn PendingDeadline>>,
 }
 
 impl TimeLimits {
@@ -101,22 +108,30 @@ impl TimeLimits {
 impl PendingDeadline for UploadLimits {
     fn settled(&self) -> Option<Deadline> {
         let (at, phase) = self.deadline();
-        matches!(phase, UploadPhase::Ended | UploadPhase::Broken | UploadPhase::Unseen)
-            .then_some(at)
+        let outer = self.outer.as_ref().and_then(|outer| outer.settled());
+        Deadline::earlier(is_settled(phase).then_some(at), outer)
     }
+
+    fn after_upload(&self) -> Option<Duration> {
+        let is_known = self.response < FOREVER && !is_settled(self.upload.progress().0);
+        let outer = self.outer.as_ref().and_then(|outer| outer.after_upload());
+        is_known.then_some(self.response).into_iter().chain(outer).min()
+    }
+}
+
+fn is_settled(phase: UploadPhase) -> bool {
+    matches!(phase, UploadPhase::Ended | UploadPhase::Broken | UploadPhase::Unseen)
 }
 
 impl UploadLimits {
     fn deadline(&self) -> (Deadline, UploadPhase) {
         let (phase, progress) = self.upload.progress();
         let (since, limit, set_by) = match phase {
-            UploadPhase::Unread => (self.start, self.response, SetBy::Service),
+            UploadPhase::Unread => (self.start, self.response, self.set_by),
             UploadPhase::Unseen => (self.start, self.response, SetBy::Caller),
             UploadPhase::AwaitingCaller => (progress, self.idle, SetBy::UploadIdle),
-            UploadPhase::AwaitingService => {
-                (progress, self.idle.max(self.response), SetBy::Service)
-            }
-            UploadPhase::Ended | UploadPhase::Broken => (progress, self.response, SetBy::Service),
+            UploadPhase::AwaitingService => (progress, self.idle.max(self.response), self.set_by),
+            UploadPhase::Ended | UploadPhase::Broken => (progress, self.response, self.set_by),
         };
         (Deadline::new(after(since.max(self.start), limit), set_by), phase)
     }

@@ -7,7 +7,7 @@ use std::{
 
 use seawall_core::{
     CallContext,
-    context::{Hints, SetBy},
+    context::{Hints, Inherited, SetBy},
     explain_bounds,
     protocol::{Call, Inspect, Protocol},
 };
@@ -131,7 +131,7 @@ where
         if let Some(unready) = self.unready.take() {
             if unready.missed.is_some() {
                 let limits =
-                    TimeLimits { fixed: unready.missed, moving: None, hints: Hints::default() };
+                    TimeLimits { fixed: unready.missed, moving: None, hints: Inherited::NONE };
                 return TimeoutFuture::new(None, limits, call, Some(timer.clone()), *role);
             }
             start = Some(unready.since);
@@ -139,35 +139,43 @@ where
 
         let mut start = || *start.get_or_insert_with(Instant::now);
         let callers = role.callers_deadline(call.caller_deadline());
+        let hints = match role {
+            Role::Call => self.protocol.take_hints(&mut request),
+            Role::Alone | Role::Attempt => Hints::default(),
+        };
         let mut limits = TimeLimits {
             fixed: Deadline::earlier(times.enclosing_deadline(), callers),
             moving: None,
-            hints: if *role == Role::Call {
-                self.protocol.take_hints(&mut request)
-            } else {
-                Hints::default()
-            },
+            hints: hints.into(),
         };
-        if let Some(time) = limits.hints.timeout {
+        if let Some(time) = hints.timeout {
             limits.tighten(Deadline::new(after(start(), time), SetBy::Caller));
         }
         if let Some(overall) = times.overall {
             limits.tighten(Deadline::new(after(start(), overall), SetBy::Service));
         }
         let cardinality = call.cardinality();
-        let response = response.or(times.response_for(cardinality));
-        let idle = times.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE));
-        let minds_upload = idle.is_some()
-            || times.limits_body()
-            || limits.fixed.is_some_and(|fixed| fixed.set_by() == SetBy::Service);
-        if minds_upload
-            && *role != Role::Call
-            && let Some(upload) = self.protocol.watch_upload(&mut request)
-        {
-            let (response, idle) = (response.unwrap_or(FOREVER), idle.unwrap_or(FOREVER));
-            limits.moving = Some(Arc::new(UploadLimits { upload, start: start(), response, idle }));
+        let (response, idle, set_by) = if *role == Role::Call {
+            (hints.after_upload, None, SetBy::Caller)
+        } else {
+            let response = response.or(times.response_for(cardinality));
+            (response, times.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE)), SetBy::Service)
+        };
+        let is_services = |fixed: Deadline| fixed.set_by() == SetBy::Service;
+        let minds_upload = response.or(idle).is_some()
+            || (*role != Role::Call
+                && (times.limits_body() || limits.fixed.is_some_and(is_services)));
+        if minds_upload && let Some(upload) = self.protocol.watch_upload(&mut request) {
+            limits.moving = Some(Arc::new(UploadLimits {
+                upload,
+                start: start(),
+                response: response.unwrap_or(FOREVER),
+                idle: idle.unwrap_or(FOREVER),
+                set_by,
+                outer: CallContext::pending_deadline(),
+            }));
         } else if let Some(response) = response {
-            limits.tighten(Deadline::new(after(start(), response), SetBy::Service));
+            limits.tighten(Deadline::new(after(start(), response), set_by));
         }
         let has_work = limits.fixed.is_some()
             || limits.moving.is_some()

@@ -23,7 +23,7 @@ use crate::{
             batch::Batch,
             engine::Engine,
             entry::{Entry, Freshness},
-            load::Load,
+            load::{Load, Loaded},
         },
         share::{Ending, Loader, Purpose, Source},
     },
@@ -56,9 +56,10 @@ where
         self.last_good = load.basis.clone().or(self.last_good.take());
         let (got_stale, caller) = oneshot::channel();
         let overdue = overdue(now, caller, engine.time_for(Background::Refresh));
+        let is_wanted = self.waiting_since.is_some() || self.last_good.is_some();
         let mut loading = Loading {
             future: Some(Box::pin(load.for_caller(run, overdue)) as BoxFuture<_>),
-            detach: |future| detach(&engine, batch.as_deref(), Background::Abandoned, future),
+            detach: |future| abandon(&engine, batch.as_deref(), is_wanted, future),
             goes_on: leads && can_detach,
         };
 
@@ -75,7 +76,7 @@ where
             }
         };
         loading.goes_on = can_detach && !matches!(waited, Some(Continue(_)));
-        let (output, ending) = match waited {
+        let Loaded { output, ending, .. } = match waited {
             Some(Continue(loaded)) => loaded,
             Some(Break(stale)) => {
                 _ = got_stale.send(());
@@ -136,6 +137,23 @@ where
     /// Whether a load can go on once this caller has its answer or has left.
     fn can_detach(&self) -> bool {
         self.batch.as_ref().is_none_or(|batch| batch.can_detach)
+    }
+}
+
+/// Goes on with a load that has lost its caller. It `is_wanted` if others have asked for its key.
+fn abandon<K, V, T: 'static>(
+    engine: &Arc<Engine<K, V>>,
+    batch: Option<&Batch>,
+    is_wanted: bool,
+    load: BoxFuture<Loaded<T>>,
+) where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    if is_wanted || !engine.waste.drops_one() {
+        let noted_by = engine.clone();
+        let load = async move { noted_by.waste.note(load.await.is_unshareable) };
+        detach(engine, batch, Background::Abandoned, load);
     }
 }
 
