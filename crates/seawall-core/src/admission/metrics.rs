@@ -1,6 +1,6 @@
 //! The metrics that every admission policy has.
 
-use std::sync::Arc;
+use std::{future::pending, mem::replace, sync::Arc};
 
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -35,11 +35,11 @@ impl AdmissionMetrics {
 
     /// Counts a decision, or if it is still to come, the wait and then the decision.
     #[inline]
-    pub fn count<T: 'static>(self: &Arc<Self>, decision: Decision<T>) -> Decision<T> {
-        match decision {
+    pub fn count<T: 'static>(self: &Arc<Self>, mut decision: Decision<T>) -> Decision<T> {
+        match &mut decision {
             Decision::Admit(_) => self.admitted.increment(),
-            Decision::Refuse(refusal) => return Decision::Refuse(self.own(refusal)),
-            Decision::Wait(decision) => return Decision::Wait(self.clone().follow(decision)),
+            Decision::Refuse(refusal) => refusal.by = Some(self.rejected.clone()),
+            Decision::Wait(wait) => *wait = self.clone().follow(replace(wait, Box::pin(pending()))),
             Decision::Skip => {}
         }
         decision
@@ -50,6 +50,7 @@ impl AdmissionMetrics {
         Refusal { by: Some(self.rejected.clone()), ..refusal.into() }
     }
 
+    #[cold]
     fn follow<T: 'static>(
         self: Arc<Self>,
         decision: BoxFuture<Result<T, Refusal>>,

@@ -24,7 +24,9 @@
 //! # Ok::<(), seawall_core::ConfigError>(())
 //! ```
 
+mod chain;
 mod future;
+mod held;
 mod layer;
 mod metrics;
 mod service;
@@ -32,8 +34,12 @@ mod service;
 use std::sync::Arc;
 
 pub use self::{
-    future::AdmissionFuture, layer::AdmissionLayer, metrics::AdmissionMetrics,
-    service::AdmissionService,
+    chain::{Asking, Chain, Verdict},
+    future::AdmissionFuture,
+    held::{Held, Permits},
+    layer::AdmissionLayer,
+    metrics::AdmissionMetrics,
+    service::{AdmissionService, QueueFuture},
 };
 pub use crate::protocol::{Permit, Read, Watch};
 use crate::{
@@ -63,6 +69,12 @@ pub trait Admission<Req> {
         _subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<Self::Permit> {
         self.admit(request)
+    }
+
+    /// Whether calls that may change something pass without its being asked.
+    #[inline]
+    fn skips_writes(&self) -> bool {
+        false
     }
 
     /// Is told of each of a stack's routes that it serves, before any call on that.

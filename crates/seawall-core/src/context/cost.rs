@@ -1,12 +1,8 @@
 //! What a call really cost, which only the code that serves it knows.
 
-use std::{
-    fmt::Debug,
-    mem::replace,
-    sync::{Arc, Weak},
-};
+use std::{fmt::Debug, sync::Arc};
 
-use super::{CURRENT, read};
+use super::read;
 
 /// Tells a metered rate limit what the current call really cost.
 ///
@@ -34,23 +30,4 @@ impl Cost {
             sink.add(tokens);
         }
     }
-}
-
-/// Makes a sink the current one until it is dropped.
-pub(crate) struct CostScope(Option<Weak<dyn CostSink>>);
-
-impl CostScope {
-    pub(crate) fn enter(sink: Weak<dyn CostSink>) -> Self {
-        Self(exchange(Some(sink)))
-    }
-}
-
-impl Drop for CostScope {
-    fn drop(&mut self) {
-        exchange(self.0.take());
-    }
-}
-
-fn exchange(sink: Option<Weak<dyn CostSink>>) -> Option<Weak<dyn CostSink>> {
-    CURRENT.try_with(|current| replace(&mut current.borrow_mut().cost, sink)).ok()?
 }

@@ -4,7 +4,7 @@ use std::{fmt::Debug, future::poll_fn, pin::pin, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{CallContext, read, with};
+use super::{CallContext, Lent, read};
 use crate::Rejection;
 
 /// The moment at which the call in progress will be given up.
@@ -46,7 +46,8 @@ impl Deadline {
     /// A spawned task runs inside none, unless it is given the [context](CallContext::scope).
     #[inline]
     pub fn current() -> Option<Self> {
-        read(CallContext::deadline)?
+        let has_any = read(|it| it.deadline.is_some() || it.pending_deadline.is_some())?;
+        if has_any { read(CallContext::deadline)? } else { None }
     }
 
     /// The moment itself.
@@ -79,8 +80,9 @@ impl Deadline {
     pub async fn scope<F: Future>(deadline: Option<Self>, future: F) -> F::Output {
         let mut future = pin!(future);
         poll_fn(|cx| {
-            let poll = || CallContext::limited(deadline, None, || future.as_mut().poll(cx));
-            with(|current| &mut current.pending_deadline, &mut None, poll)
+            let _deadline = Lent::new(|current| &mut current.deadline, deadline);
+            let _pending = Lent::new(|current| &mut current.pending_deadline, None);
+            future.as_mut().poll(cx)
         })
         .await
     }

@@ -26,6 +26,9 @@ pub struct Hints {
     pub priority: Option<Priority>,
     /// Whether a caller will make the call again if it fails, so that nothing further in should.
     pub is_retried: bool,
+    /// Whether it is an open circuit's probe. If each circuit on its way passed only one in many, a
+    /// recovery would take minutes to find.
+    pub is_probe: bool,
 }
 
 /// The hints that hold for every call inside a call. Its times become deadlines instead.
@@ -35,15 +38,26 @@ pub struct Inherited {
     pub priority: Option<Priority>,
     /// Whether a caller will make the call again if it fails.
     pub is_retried: bool,
+    /// Whether it is an open circuit's probe.
+    pub is_probe: bool,
 }
 
 impl Inherited {
     /// Nothing has been said.
-    pub const NONE: Self = Self { priority: None, is_retried: false };
+    pub const NONE: Self = Self { priority: None, is_retried: false, is_probe: false };
+
+    /// These, and what was `known` before them.
+    pub(super) fn or(self, known: Self) -> Self {
+        Self {
+            priority: self.priority.or(known.priority),
+            is_retried: self.is_retried || known.is_retried,
+            is_probe: self.is_probe || known.is_probe,
+        }
+    }
 }
 
 impl From<Hints> for Inherited {
-    fn from(Hints { priority, is_retried, .. }: Hints) -> Self {
-        Self { priority, is_retried }
+    fn from(Hints { priority, is_retried, is_probe, .. }: Hints) -> Self {
+        Self { priority, is_retried, is_probe }
     }
 }

@@ -10,15 +10,16 @@ mod end;
 mod hints;
 
 use std::{
+    borrow::BorrowMut,
     cell::RefCell,
     future::poll_fn,
+    marker::PhantomData,
     mem::swap,
     pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-pub(crate) use self::cost::CostScope;
 pub use self::{
     attempt::Attempt,
     cost::{Cost, CostSink},
@@ -108,23 +109,25 @@ impl CallContext {
             timeout: current.deadline().map(Deadline::remaining),
             is_retried: current.hints.is_retried || current.attempt.can_be_repeated,
             priority: current.hints.priority,
+            is_probe: current.hints.is_probe,
             after_upload: current.pending_deadline.as_ref().and_then(|it| it.after_upload()),
         };
         read(hints).unwrap_or_default()
     }
 
-    /// For a stack: adds what a request has said while `work` runs.
+    /// For a permit: has costs reported to `sink`, if there is one, while `work` runs.
+    #[inline]
+    pub(crate) fn metered<T>(sink: Option<Weak<dyn CostSink>>, work: impl FnOnce() -> T) -> T {
+        let _sink = sink.map(|sink| Lent::new(|current| &mut current.cost, Some(sink)));
+        work()
+    }
+
+    /// Adds what a request or a permit has said while `work` runs.
     #[inline]
     pub fn hinted<T>(said: Inherited, work: impl FnOnce() -> T) -> T {
-        if said == Inherited::NONE {
-            return work();
-        }
-        let known = Self::inherited();
-        let mut all = Inherited {
-            priority: said.priority.or(known.priority),
-            is_retried: said.is_retried || known.is_retried,
-        };
-        with(|current| &mut current.hints, &mut all, work)
+        let add = || Lent::new(|current| &mut current.hints, said.or(Self::inherited()));
+        let _hints = (said != Inherited::NONE).then(add);
+        work()
     }
 
     /// Makes this the current context inside a future, wherever that is polled.
@@ -138,21 +141,17 @@ impl CallContext {
         read(|current| current.pending_deadline.clone())?
     }
 
-    /// For a timeout: sets the deadlines while `work` runs.
+    /// For a timeout: sets those of the deadlines that it has, while `work` runs.
     #[inline]
     pub fn limited<T>(
-        mut deadline: Option<Deadline>,
-        mut pending: Option<Arc<dyn PendingDeadline>>,
+        deadline: Option<Deadline>,
+        pending: Option<Arc<dyn PendingDeadline>>,
         work: impl FnOnce() -> T,
     ) -> T {
-        with(
-            |current| &mut current.deadline,
-            &mut deadline,
-            || match pending {
-                Some(_) => with(|current| &mut current.pending_deadline, &mut pending, work),
-                None => work(),
-            },
-        )
+        let _deadline = deadline.map(|it| Lent::new(|current| &mut current.deadline, Some(it)));
+        let _pending =
+            pending.map(|it| Lent::new(|current| &mut current.pending_deadline, Some(it)));
+        work()
     }
 
     /// For a timeout: drops an attempt that has used up all the time that it was `allowed`, and
@@ -183,25 +182,49 @@ fn read<T>(read: impl FnOnce(&CallContext) -> T) -> Option<T> {
     CURRENT.try_with(|current| read(&current.borrow())).ok()
 }
 
-/// Lends `value` to a field of the current context while `work` runs, even if that panics.
+/// Lends `value` to a field of the current context while `work` runs, and takes back what that leaves there.
 #[inline]
 fn with<F, T>(
     field: impl Fn(&mut CallContext) -> &mut F,
     value: &mut F,
     work: impl FnOnce() -> T,
 ) -> T {
-    struct OnDrop<G: FnMut()>(G);
+    let _lent = Lent::<F, _, _>::borrowing(field, value);
+    work()
+}
 
-    impl<G: FnMut()> Drop for OnDrop<G> {
-        #[inline]
-        fn drop(&mut self) {
-            self.0();
-        }
+/// Puts a value, held as a `V`, in a field of the current context until it is dropped, even by a panic.
+struct Lent<T, V: BorrowMut<T>, F: Fn(&mut CallContext) -> &mut T> {
+    field: F,
+    value: V,
+    of: PhantomData<T>,
+}
+
+impl<T, F: Fn(&mut CallContext) -> &mut T> Lent<T, T, F> {
+    #[inline]
+    fn new(field: F, value: T) -> Self {
+        Self::borrowing(field, value)
+    }
+}
+
+impl<T, V: BorrowMut<T>, F: Fn(&mut CallContext) -> &mut T> Lent<T, V, F> {
+    #[inline]
+    fn borrowing(field: F, value: V) -> Self {
+        let mut lent = Self { field, value, of: PhantomData };
+        lent.exchange();
+        lent
     }
 
-    let mut exchange =
-        || _ = CURRENT.try_with(|current| swap(field(&mut current.borrow_mut()), value));
-    exchange();
-    let _restore = OnDrop(exchange);
-    work()
+    #[inline]
+    fn exchange(&mut self) {
+        let (field, value) = (&self.field, self.value.borrow_mut());
+        _ = CURRENT.try_with(|current| swap(field(&mut RefCell::borrow_mut(current)), value));
+    }
+}
+
+impl<T, V: BorrowMut<T>, F: Fn(&mut CallContext) -> &mut T> Drop for Lent<T, V, F> {
+    #[inline]
+    fn drop(&mut self) {
+        self.exchange();
+    }
 }

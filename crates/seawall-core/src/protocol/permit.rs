@@ -23,6 +23,11 @@ pub trait Permit: Send + Sync + 'static {
         None
     }
 
+    /// Whether the call is one of the few that an open circuit lets through, so that others should too.
+    fn is_probe(&self) -> bool {
+        false
+    }
+
     /// A layer further in has refused the call. It is settled afterwards, as any other is.
     fn rejected(&mut self, _why: &Rejection) {}
 

@@ -115,7 +115,8 @@ fn overload() -> Vec<Scenario> {
         busy("overload under long polls", &[flow(Item, 3.0), feeds]),
         busy("a long queue", &[flow(Item, 2.0)]).behind(StackKind::Fixed),
         busy("our own queue", &[Flow { patience: 3.0, ..flow(Item, 3.0) }]).behind(StackKind::FixedWithTimes),
-        busy("nearly full", &[flow(Item, 0.9)]),
+        // With less patience, chance alone would cost any stack 5% of callers at the lowest rate.
+        busy("nearly full", &[Flow { patience: 1.5, ..flow(Item, 0.9) }]),
         busy("slow uploads", &[Flow { patience: 3.0, ..flow(Item, 0.3) }, uploads]).within(Answers(0.99, (0.0, Duration::ZERO))),
     ]
 }

@@ -125,10 +125,12 @@ impl EndpointStats {
         self.is_healthy() && self.breaker.is_closed()
     }
 
+    #[inline]
     pub(super) fn is_healthy(&self) -> bool {
         !(FAILED_CHECKS..UNCHECKED).contains(&self.failed_checks.load(Relaxed))
     }
 
+    #[inline]
     pub(super) fn has_been_checked(&self) -> bool {
         self.failed_checks.load(Relaxed) != UNCHECKED
     }

@@ -4,12 +4,13 @@
 use std::time::Duration;
 
 use seawall_core::Outcome;
-use tokio::time::Instant;
 
 /// How fast a bad record is forgotten, so that an endpoint that is being avoided is tried again.
 const MEMORY: Duration = Duration::from_secs(5);
 /// It also lasts for so many of the balancer's calls, or where those are few most would be such tries.
 const MEMORY_IN_CALLS: f64 = 50.0;
+/// Decay over less than this share of the memory is as good as linear, which spares a busy balancer `exp`.
+const LINEAR_BELOW: f64 = 0.01;
 /// Each penalty after the first multiplies an endpoint's load by this. It compounds, so that failing
 /// at once never looks better than being busy.
 const PENALTY_FACTOR: f64 = 1.25;
@@ -17,10 +18,10 @@ const PENALTIES_KEPT_BY_SUCCESS: f64 = 0.9;
 /// Bounds how long an endpoint is avoided after it recovers.
 const MAX_PENALTIES: f64 = 60.0;
 
-/// A time, and how many calls the balancer had had by then.
+/// A time on the balancer's clock, and how many calls the balancer had had by then.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tick {
-    pub(super) time: Instant,
+    pub(super) nanos: u64,
     pub(super) calls: u64,
 }
 
@@ -28,7 +29,9 @@ impl Tick {
     /// How much of a record from `then` still counts.
     fn kept_since(self, then: Self) -> f64 {
         let in_calls = self.calls.saturating_sub(then.calls) as f64 / MEMORY_IN_CALLS;
-        (-(self.time - then.time).div_duration_f64(MEMORY).min(in_calls)).exp()
+        let in_time = self.nanos.saturating_sub(then.nanos) as f64 / MEMORY.as_nanos() as f64;
+        let age = in_time.min(in_calls);
+        if age < LINEAR_BELOW { 1.0 - age } else { (-age).exp() }
     }
 }
 

@@ -68,8 +68,8 @@
 //! A 429 ejects nothing. [`least_loaded`](Balancer::least_loaded) steers round it all the same: each
 //! recent failure or refusal after the first makes an endpoint's load count a quarter more.
 //!
-//! Round robin and least loaded choose in a time that does not grow with the number of endpoints. The
-//! weighted and hashed strategies, a retry, and the judging of a failure look at every endpoint.
+//! A choice takes about as long among a thousand endpoints as among three, except that a hashed one takes
+//! a nanosecond for each. A retry and the judging of a failure look at every endpoint.
 //!
 //! This balances requests. Balancing by IP address or at the link layer, as anycast, ECMP and IPVS
 //! do, belongs to the network below it.
@@ -78,6 +78,7 @@ mod builder;
 mod endpoint;
 mod failover;
 mod load;
+mod members;
 mod outlier;
 mod permit;
 mod service;

@@ -14,7 +14,7 @@ use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 use super::{endpoint::EndpointStats, load::Tick};
-use crate::{key::Digest, policy::breaker::State};
+use crate::{key::Digest, policy::breaker::State, util::time::Epoch};
 
 /// The fewest failures in a row that eject an endpoint.
 const LEAST_RUN: u32 = 5;
@@ -61,8 +61,9 @@ impl CallHistory {
 }
 
 /// What the endpoints of one balancer know of each other.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Peers {
+    epoch: Epoch,
     pub(super) members: ArcSwap<Vec<Arc<EndpointStats>>>,
     /// False if the user has set thresholds, by which each endpoint's breaker then goes alone.
     ejects: bool,
@@ -73,11 +74,13 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn new(ejects: bool) -> Arc<Self> {
-        Arc::new(Self { ejects, ..Self::default() })
+        let (members, calls, is_ramping) = Default::default();
+        Arc::new(Self { epoch: Epoch::now(), members, ejects, calls, is_ramping })
     }
 
-    pub(super) fn now(&self) -> Tick {
-        Tick { time: Instant::now(), calls: self.calls.load(Relaxed) }
+    #[inline]
+    pub(super) fn tick(&self, now: Instant) -> Tick {
+        Tick { nanos: self.epoch.nanos_at(now), calls: self.calls.load(Relaxed) }
     }
 
     pub(super) fn start_ramp(&self, endpoint: &EndpointStats) {

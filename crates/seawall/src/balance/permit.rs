@@ -38,14 +38,16 @@ pub(crate) struct EndpointPermit {
 }
 
 impl EndpointPermit {
+    #[inline]
     pub(super) fn new(
         stats: Arc<EndpointStats>,
         peers: Arc<Peers>,
         ticket: Ticket,
         key: Option<Digest>,
+        now: Instant,
     ) -> Self {
         stats.in_flight.fetch_add(1, Relaxed);
-        let (was_out, start) = (!stats.breaker.is_closed(), Some(Instant::now()));
+        let (was_out, start) = (!stats.breaker.is_closed(), Some(now));
         Self {
             stats,
             peers,
@@ -62,15 +64,16 @@ impl EndpointPermit {
         self.stats.id
     }
 
+    #[inline]
     pub(super) fn begin(&mut self, upload: Option<Upload>, cardinality: Cardinality) {
         self.is_unary = cardinality == Cardinality::Unary;
-        if let Some(ticket) = &mut self.ticket {
-            ticket.start_alone(upload);
+        if let Some((ticket, start)) = self.ticket.as_mut().zip(self.start) {
+            ticket.start_alone(upload, start);
         }
     }
 
     fn time(&mut self, outcome: Outcome) {
-        let took = match self.start.take() {
+        let start = match self.start.take() {
             // A connection that was retired is no sign of load.
             Some(_)
                 if outcome == Outcome::Neutral
@@ -78,32 +81,43 @@ impl EndpointPermit {
             {
                 return;
             }
-            Some(start) => start.elapsed(),
-            None if outcome == Outcome::Failure => Duration::ZERO,
-            None => return,
+            None if outcome != Outcome::Failure => return,
+            start => start,
         };
-        self.stats.load.lock().record(took, outcome, self.peers.now());
+        let now = Instant::now();
+        let took = start.map_or(Duration::ZERO, |start| now - start);
+        self.stats.load.lock().record(took, outcome, self.peers.tick(now));
     }
 
-    fn judge(&mut self, mut outcome: Outcome) {
-        let Some(mut ticket) = self.ticket.take() else { return };
-        let waited = ticket.waiting().or(self.stalled_since.map(|since| since.elapsed()));
-        let was_left = outcome == Outcome::Abandoned && CallContext::timed_out_after().is_none();
-        if was_left && !self.is_unary && ticket.waiting().is_some() {
-            // A stream's head may wait for its first message.
-            outcome = Outcome::Neutral;
-        } else if outcome == Outcome::Abandoned
-            && self.is_unary
-            && let Some(waited) = waited.filter(|waited| self.peers.is_hung(&self.stats, *waited))
-        {
-            self.stats.load.lock().record(waited, outcome, self.peers.now());
-            outcome = Outcome::Failure;
-        }
-        match ticket.finish(outcome) {
+    #[inline]
+    fn judge(&mut self, outcome: Outcome) {
+        let Some(ticket) = &self.ticket else { return };
+        let is_abandoned = outcome == Outcome::Abandoned;
+        let was_left = is_abandoned && CallContext::timed_out_after().is_none();
+        let outcome = if is_abandoned { self.of_abandoned(ticket, was_left) } else { outcome };
+        let has_failed = self.ticket.as_mut().and_then(|ticket| ticket.finish(outcome));
+        self.ticket = None;
+        match has_failed {
             Some(false) => self.peers.succeeded(&self.stats, self.was_out),
             Some(true) => self.fail(was_left),
             None => {}
         }
+    }
+
+    /// What a call that was given up says of its endpoint.
+    #[cold]
+    fn of_abandoned(&self, ticket: &Ticket, was_left: bool) -> Outcome {
+        if !self.is_unary {
+            // A stream's head may wait for its first message.
+            let is_quiet = was_left && ticket.waiting().is_some();
+            return if is_quiet { Outcome::Neutral } else { Outcome::Abandoned };
+        }
+        let waited = ticket.waiting().or(self.stalled_since.map(|since| since.elapsed()));
+        let Some(waited) = waited.filter(|waited| self.peers.is_hung(&self.stats, *waited)) else {
+            return Outcome::Abandoned;
+        };
+        self.stats.load.lock().record(waited, Outcome::Abandoned, self.peers.tick(Instant::now()));
+        Outcome::Failure
     }
 
     #[cold]
@@ -160,9 +174,12 @@ impl Permit for EndpointPermit {
 }
 
 impl Drop for EndpointPermit {
+    #[inline]
     fn drop(&mut self) {
-        let panicked = self.start.is_some() && std::thread::panicking();
-        self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
+        if self.ticket.is_some() {
+            let panicked = self.start.is_some() && std::thread::panicking();
+            self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
+        }
         self.stats.in_flight.fetch_sub(1, Relaxed);
     }
 }

@@ -6,7 +6,7 @@ use std::{
 use pin_project::pin_project;
 use seawall_core::{
     BoxFuture, Rejection, SharedFailure,
-    admission::AdmissionFuture,
+    admission::{AdmissionFuture, Held},
     dispatch::{Dispatch, take},
     explain_bounds, opaque_debug,
     protocol::{Call, Inspect},
@@ -37,10 +37,11 @@ impl<S, K, I: Clone, P: Clone> Clone for BalanceService<S, K, I, P> {
 
 explain_bounds!(BalanceService<S, K, I, P>);
 
-type Sending<S, I, Req, C> = AdmissionFuture<I, (S, Req), EndpointPermit, C>;
+type Sending<S, I, Req, C> = AdmissionFuture<I, (S, Req), Held<EndpointPermit>, C>;
 
 impl<S: Clone, K, I, P> BalanceService<S, K, I, P> {
     /// Gives the endpoint's id too.
+    #[inline]
     fn send<Req>(
         &mut self,
         mut request: Req,
@@ -52,7 +53,7 @@ impl<S: Clone, K, I, P> BalanceService<S, K, I, P> {
     {
         let (id, call) = (permit.endpoint(), self.protocol.begin_at_endpoint(&request));
         permit.begin(self.protocol.watch_upload(&mut request), call.cardinality());
-        let dispatch = Dispatch::now(&mut self.inner, (service, request));
+        let dispatch = || Dispatch::now(&mut self.inner, (service, request));
         (id, AdmissionFuture::admitted(Some((call, permit)), dispatch))
     }
 }

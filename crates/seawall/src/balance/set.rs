@@ -19,6 +19,8 @@ use super::{
     EndpointPermit, EndpointState, EndpointStatus,
     builder::Settings,
     endpoint::{Endpoint, EndpointStats, RAMP_STEPS},
+    load::Tick,
+    members::Members,
     outlier::Peers,
     strategy::Chooser,
 };
@@ -26,13 +28,13 @@ use crate::key::Digest;
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
-/// Among more endpoints than this, a call draws a few and does not look at all.
+/// Among more endpoints than this, a call does not look at how warm each is.
 const MANY: usize = 16;
 
 pub(super) struct EndpointSet<S> {
     pub(super) settings: Settings,
-    /// In order of name. Calls read it without a lock, and keep an endpoint that has left alive.
-    pub(super) members: ArcSwap<Vec<Arc<Endpoint<S>>>>,
+    /// Calls read it without a lock, and keep an endpoint that has left alive.
+    pub(super) members: ArcSwap<Members<S>>,
     pub(super) peers: Arc<Peers>,
     /// Held while the members change, so that the peers have the same ones.
     changing: Mutex<()>,
@@ -52,7 +54,7 @@ impl<S> EndpointSet<S> {
             changing: Mutex::default(),
             is_checked: AtomicBool::new(false),
             settings,
-            members: ArcSwap::default(),
+            members: ArcSwap::from_pointee(Members::new(Vec::new())),
             chooser: Chooser::default(),
             warmest: AtomicU32::new(RAMP_STEPS),
         }
@@ -82,7 +84,7 @@ impl<S> EndpointSet<S> {
         self.peers
             .members
             .store(Arc::new(members.iter().map(|member| member.stats.clone()).collect()));
-        self.members.store(Arc::new(members));
+        self.members.store(Arc::new(Members::new(members)));
         self.peers.is_ramping.store(true, Relaxed);
     }
 
@@ -135,7 +137,8 @@ impl<S> EndpointSet<S> {
         S: Clone,
     {
         let (members, attempt) = (self.members.load(), Attempt::current());
-        let calls = self.peers.calls.fetch_add(1, Relaxed);
+        let (calls, now) = (self.peers.calls.fetch_add(1, Relaxed), Instant::now());
+        let tick = self.peers.tick(now);
         let all = members.iter().map(|member| &*member.stats).enumerate();
         let all = all.filter(|(_, stats)| !refused.contains(&stats.id));
         let healthy = all.clone().filter(|(_, stats)| stats.is_healthy());
@@ -145,37 +148,40 @@ impl<S> EndpointSet<S> {
         };
         let available = healthy.clone().filter(|(_, stats)| is_ready(stats));
 
-        let may_draw = members.len() > MANY && refused.is_empty() && !attempt.is_repeat();
+        let may_draw = refused.is_empty() && !attempt.is_repeat();
         // All are looked at once in as many calls as there are endpoints, which costs each call little.
-        let looks_at_all = !may_draw || calls.is_multiple_of(members.len() as u64);
+        let looks_at_all =
+            || !may_draw || members.len() <= MANY || calls.is_multiple_of(members.len() as u64);
         let is_warm = self.slow_start(
-            looks_at_all.then(|| available.clone().map(|(_, stats)| stats)),
+            || looks_at_all().then(|| available.clone().map(|(_, stats)| stats)),
             key,
             &attempt,
+            now,
         );
         let draw = || {
             let candidate = |index: usize| {
                 Some(&*members[index].stats)
                     .filter(|it| it.is_healthy() && is_ready(it) && is_warm(it))
             };
-            self.chooser.draw(self.settings.strategy, members.len(), candidate, &self.peers)
+            self.chooser.draw(self.settings.strategy, &members, candidate, key, tick)
         };
         let admit = |_| {
             let warm = || available.clone().filter(|(_, stats)| is_warm(stats));
             // The warmest may have gone since it was seen.
             let index =
-                may_draw.then(draw).flatten().or_else(|| self.choose(warm(), key, &attempt));
-            let index = index
-                .or_else(|| self.choose(available.clone().filter(|_| may_draw), key, &attempt))?;
-            Some((index, members[index].stats.breaker.try_acquire().ok()?))
+                may_draw.then(draw).flatten().or_else(|| self.choose(warm(), key, &attempt, tick));
+            let index = index.or_else(|| {
+                self.choose(available.clone().filter(|_| may_draw), key, &attempt, tick)
+            })?;
+            Some((index, members[index].stats.breaker.admit().ok()?))
         };
         // Whether to stop calling altogether is for a breaker further out to decide.
         let last_resort = || {
             let index = self
-                .choose(healthy.clone(), key, &attempt)
-                .or_else(|| self.choose(all.clone(), key, &attempt))?;
+                .choose(healthy.clone(), key, &attempt, tick)
+                .or_else(|| self.choose(all.clone(), key, &attempt, tick))?;
             let breaker = &members[index].stats.breaker;
-            Some((index, breaker.try_acquire().unwrap_or_else(|_| breaker.bypass())))
+            Some((index, breaker.admit().unwrap_or_else(|_| breaker.bypass())))
         };
         let (index, ticket) = (0..CHOICES).find_map(admit).or_else(last_resort)?;
 
@@ -185,22 +191,23 @@ impl<S> EndpointSet<S> {
         Attempt::pick(stats.id, has_untried);
         Some((
             service.lock().clone(),
-            EndpointPermit::new(stats.clone(), self.peers.clone(), ticket, key),
+            EndpointPermit::new(stats.clone(), self.peers.clone(), ticket, key, now),
         ))
     }
 
     /// Says which endpoints are warm enough for this call. One that is warming up is so for a growing
     /// share of calls, or of keys, measured against the warmest that has room to stand in for it.
     /// Without the endpoints that are `available`, it goes by the warmest that it last saw.
-    fn slow_start<'a, I: Iterator<Item = &'a EndpointStats>>(
+    #[inline]
+    fn slow_start<'a, I: Iterator<Item = &'a EndpointStats>, F: FnOnce() -> Option<I>>(
         &self,
-        available: Option<I>,
+        available: F,
         key: Option<Digest>,
         attempt: &Attempt,
-    ) -> impl Fn(&EndpointStats) -> bool + use<S, I> {
+        now: Instant,
+    ) -> impl Fn(&EndpointStats) -> bool + use<S, I, F> {
         let time = self.settings.slow_start;
         let least = (self.peers.is_ramping.load(Relaxed) && !attempt.is_repeat()).then(|| {
-            let now = Instant::now();
             let look = |available: I| {
                 if self.peers.members.load().iter().all(|stats| stats.ramp(time, now) == RAMP_STEPS)
                 {
@@ -211,10 +218,10 @@ impl<S> EndpointSet<S> {
                 self.warmest.store(warmest, Relaxed);
                 warmest
             };
-            let warmest = available.map_or_else(|| self.warmest.load(Relaxed), look);
-            (key.map_or_else(|| fastrand::u32(..), |key| key.0[15].into()) % warmest, now)
+            let warmest = available().map_or_else(|| self.warmest.load(Relaxed), look);
+            key.map_or_else(|| fastrand::u32(..), |key| key.0[15].into()) % warmest
         });
-        move |stats| least.is_none_or(|(least, now)| stats.ramp(time, now) > least)
+        move |stats| least.is_none_or(|least| stats.ramp(time, now) > least)
     }
 
     /// Runs the strategy over the candidates that this call has tried least lately.
@@ -223,12 +230,13 @@ impl<S> EndpointSet<S> {
         candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
         key: Option<Digest>,
         attempt: &Attempt,
+        now: Tick,
     ) -> Option<usize> {
         let distance = |(_, stats): &(usize, &EndpointStats)| attempt.distance(stats.id);
         let farthest =
             attempt.is_repeat().then(|| candidates.clone().map(|it| distance(&it)).max());
         let untried =
             candidates.filter(|it| farthest.is_none_or(|farthest| Some(distance(it)) == farthest));
-        self.chooser.choose(self.settings.strategy, untried, key, attempt.is_repeat(), &self.peers)
+        self.chooser.choose(self.settings.strategy, untried, key, attempt.is_repeat(), now)
     }
 }

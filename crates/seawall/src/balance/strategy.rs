@@ -4,11 +4,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{endpoint::EndpointStats, load::Tick, outlier::Peers};
+use super::{
+    endpoint::EndpointStats,
+    load::Tick,
+    members::{Members, score},
+};
 use crate::key::Digest;
 
 /// With half the endpoints out, so many draws fail to give two about once in 4,000 calls.
 const MAX_DRAWS: usize = 16;
+/// Among so few, weighing each is as quick as a table, and interleaves weights exactly.
+const FEW: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Strategy {
@@ -35,12 +41,13 @@ impl Chooser {
         mut candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
         key: Option<Digest>,
         is_repeat: bool,
-        peers: &Peers,
+        now: Tick,
     ) -> Option<usize> {
         let count = || Some(candidates.clone().count()).filter(|count| *count > 0);
         let chosen = match (strategy, key) {
             (Strategy::Hashed, Some(key)) => {
-                candidates.max_by(|one, other| score(one.1, key).total_cmp(&score(other.1, key)))
+                let scored = candidates.map(|it| (score(it.1, key), it));
+                scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, best)| best)
             }
             (Strategy::RoundRobin | Strategy::Hashed, _) => {
                 let count = count()?;
@@ -53,37 +60,44 @@ impl Chooser {
                 let first = fastrand::usize(..count);
                 let second = (first + 1 + fastrand::usize(..count.max(2) - 1)) % count;
                 let (one, other) = (candidates.clone().nth(first)?, candidates.nth(second)?);
-                Some(if is_less_loaded(other.1, one.1, peers.now()) { other } else { one })
+                Some(if is_less_loaded(other.1, one.1, now) { other } else { one })
             }
         };
         chosen.map(|(index, _)| index)
     }
 
-    /// As [`choose`](Self::choose) among `count` endpoints, in a time that does not grow with that.
+    /// As [`choose`](Self::choose), without a look at the state of every member.
     /// `None` if the strategy must see them all, or if too many that it drew were no candidates.
-    pub(super) fn draw<'a>(
+    #[inline]
+    pub(super) fn draw<'a, S>(
         &self,
         strategy: Strategy,
-        count: usize,
+        members: &Members<S>,
         candidate: impl Fn(usize) -> Option<&'a EndpointStats>,
-        peers: &Peers,
+        key: Option<Digest>,
+        now: Tick,
     ) -> Option<usize> {
         let with_index = |index| Some((index, candidate(index)?));
-        match strategy {
-            Strategy::RoundRobin => {
-                // It goes on for as long as it takes, since endpoints that are out may be neighbours.
-                (0..count)
-                    .map(|_| self.turn.fetch_add(1, Relaxed) % count)
-                    .find(|at| candidate(*at).is_some())
+        let (count, is_candidate) = (members.len(), |index: &usize| candidate(*index).is_some());
+        match (strategy, key) {
+            _ if count < 2 => (0..count).find(is_candidate),
+            (Strategy::Weighted, _) if count <= FEW => None,
+            (Strategy::Weighted, _) => {
+                let turns = (0..MAX_DRAWS).map(|_| self.turn.fetch_add(1, Relaxed) as u64);
+                turns.map(|turn| members.by_weight(turn)).find(is_candidate)
             }
-            Strategy::LeastLoaded => {
+            (Strategy::Hashed, Some(key)) => members.by_key(key, |index| is_candidate(&index)),
+            (Strategy::RoundRobin | Strategy::Hashed, _) => {
+                // It goes on for as long as it takes, since endpoints that are out may be neighbours.
+                (0..count).map(|_| self.turn.fetch_add(1, Relaxed) % count).find(is_candidate)
+            }
+            (Strategy::LeastLoaded, _) => {
                 let mut drawn =
                     (0..MAX_DRAWS).map(|_| fastrand::usize(..count)).filter_map(with_index);
                 let one = drawn.next()?;
                 let other = drawn.find(|other| other.0 != one.0)?;
-                Some(if is_less_loaded(other.1, one.1, peers.now()) { other.0 } else { one.0 })
+                Some(if is_less_loaded(other.1, one.1, now) { other.0 } else { one.0 })
             }
-            Strategy::Weighted | Strategy::Hashed => None,
         }
     }
 
@@ -101,17 +115,6 @@ impl Chooser {
         chosen.1.credit.fetch_sub(total, Relaxed);
         Some(chosen)
     }
-}
-
-/// Rendezvous hashing: a key goes to the endpoint that draws the highest score for it. The draws
-/// are independent, so taking an endpoint away changes no other's keys.
-fn score(stats: &EndpointStats, key: Digest) -> f64 {
-    let mut bits = u128::from_le_bytes(key.0) as u64 ^ stats.seed;
-    for multiplier in [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb] {
-        bits = (bits ^ (bits >> 31)).wrapping_mul(multiplier);
-    }
-    let draw = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-    f64::from(stats.weight.get()) / -draw.ln()
 }
 
 /// An endpoint that has not answered yet is taken to be as fast as the other.

@@ -72,10 +72,16 @@ impl<'a> Reload<'a> {
 
     /// The tables of the defaults, of a named set or of a route.
     pub(super) fn scope(&self, name: &str, tables: &Map) -> Scope {
+        // A copy of all routes for each route would take quadratic time.
+        let own = |tables: &Map| {
+            let own =
+                tables.iter().filter(|(key, _)| !["routes", "policies"].contains(&key.as_str()));
+            own.map(|(key, table)| (key.clone(), table.clone())).collect()
+        };
         Scope {
             name: join(self.name, name),
-            tables: tables.clone(),
-            defaults: self.config.tables.clone(),
+            tables: own(tables),
+            defaults: own(&self.config.tables),
         }
     }
 

@@ -19,13 +19,15 @@ pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
         let millis = i64::from(field(name)?.as_integer()?);
         millis.try_into().ok().map(Duration::from_millis)
     };
+    let flag = |name| field(name).and_then(BareItem::as_boolean) == Some(true);
     Some(Hints {
         timeout: time("timeout"),
         after_upload: time("after-upload"),
         priority: field("priority")
             .and_then(BareItem::as_token)
             .and_then(|name| Unit::read(&name.as_str().into())),
-        is_retried: field("retried").and_then(BareItem::as_boolean) == Some(true),
+        is_retried: flag("retried"),
+        is_probe: flag("probe"),
     })
 }
 
@@ -39,6 +41,7 @@ pub(super) fn put(headers: &mut HeaderMap, hints: Hints) {
             .priority
             .and_then(|priority| Some(format!("priority={}", priority.write().as_str()?))),
         hints.is_retried.then(|| "retried".into()),
+        hints.is_probe.then(|| "probe".into()),
     ];
     let text = fields.into_iter().flatten().collect::<Vec<_>>().join(", ");
     match HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {

@@ -86,6 +86,21 @@ impl RequestKey {
 }
 
 impl<T> PerRequest<T> {
+    fn read(&self, request: &T) -> RequestKey {
+        let (id, digest) = if self.parts.is_empty() {
+            (None, None)
+        } else if self.info.needs_digests {
+            let mut digester = Digester::of_key();
+            let digest = self.write_key(request, &mut digester).then(|| digester.digest());
+            (digest.map(KeyId::of_shared), digest)
+        } else {
+            let mut hasher = Widening(KeyId::hasher());
+            (self.write_key(request, &mut hasher).then(|| KeyId::finish(&hasher.0)), None)
+        };
+        let access = self.access.iter().map(|access| access(request)).max().unwrap_or_default();
+        RequestKey { id, digest, access }
+    }
+
     /// Adds a part to the key, by a closure that writes it to a hasher, which spares copying it
     /// out of the request. Requests for which it returns `None` are alike in this part.
     pub(crate) fn add_key(
@@ -280,18 +295,10 @@ impl<T> Extract<T> for Global {
 impl<T> Extract<T> for PerRequest<T> {
     #[inline]
     fn key(&self, request: &T) -> RequestKey {
-        let (id, digest) = if self.parts.is_empty() {
-            (None, None)
-        } else if self.info.needs_digests {
-            let mut digester = Digester::of_key();
-            let digest = self.write_key(request, &mut digester).then(|| digester.digest());
-            (digest.map(KeyId::of_shared), digest)
-        } else {
-            let mut hasher = Widening(KeyId::hasher());
-            (self.write_key(request, &mut hasher).then(|| KeyId::finish(&hasher.0)), None)
-        };
-        let access = self.access.iter().map(|access| access(request)).max().unwrap_or_default();
-        RequestKey { id, digest, access }
+        if self.parts.is_empty() && self.access.is_empty() {
+            return RequestKey::default();
+        }
+        self.read(request)
     }
 
     fn describe(&self, request: &T) -> String {

@@ -57,8 +57,21 @@ impl<V> KeyTable<V> {
         create: impl FnOnce() -> V,
         action: impl FnOnce(&V) -> T,
     ) -> T {
-        let Some(key) = key else { return action(&self.shared) };
-        let (now, mut shard) = (now(), self.shard(key).lock());
+        match key {
+            Some(key) => self.with_key(key, now(), claim, create, action),
+            None => action(&self.shared),
+        }
+    }
+
+    fn with_key<T>(
+        &self,
+        key: KeyId,
+        now: Instant,
+        claim: impl Fn(&V) -> Claim,
+        create: impl FnOnce() -> V,
+        action: impl FnOnce(&V) -> T,
+    ) -> T {
+        let mut shard = self.shard(key).lock();
         if now >= shard.next_sweep {
             shard.sweep(now, self.shard_capacity, &claim);
         }

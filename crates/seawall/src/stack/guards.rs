@@ -219,12 +219,21 @@ impl<T, A: Admission<T>> Admission<T> for Optional<A> {
         request: &T,
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<A::Permit> {
-        let admit = |policy: Option<&A>| {
-            policy.map_or(Decision::Skip, |policy| policy.admit_subject(request, subject))
-        };
         match self {
-            Self::Fixed(policy) => admit(policy.as_ref()),
-            Self::Live(policy) => admit(policy.load().as_deref()),
+            Self::Fixed(None) => Decision::Skip,
+            Self::Fixed(Some(policy)) => policy.admit_subject(request, subject),
+            Self::Live(policy) => match policy.load().as_deref() {
+                Some(policy) => policy.admit_subject(request, subject),
+                None => Decision::Skip,
+            },
+        }
+    }
+
+    #[inline]
+    fn skips_writes(&self) -> bool {
+        match self {
+            Self::Fixed(policy) => policy.as_ref().is_some_and(A::skips_writes),
+            Self::Live(policy) => policy.load().as_deref().is_some_and(A::skips_writes),
         }
     }
 

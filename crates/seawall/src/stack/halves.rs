@@ -22,15 +22,21 @@ use crate::{
     },
 };
 
-type Admit<A, S, P> = AdmissionService<S, Optional<A>, P>;
-type Limited<T, S, P> = Admit<RateLimit<PerRequest<T>>, AdmissionService<S, CustomList<T>, P>, P>;
-type Timed<T, S, P> =
-    Admit<Bulkhead<PerRequest<T>>, Under<Timeout<PerRequest<T>>, Under<ChaosSlot, S, P>, P>, P>;
-type Filtered<T, C, R, S, P> = Admit<KeyFilterLayer<T>, Under<C, Under<R, S, P>, P>, P>;
-pub(super) type RoundAttempt<T, S, P> =
-    Admit<Breaker<PerRequest<T>>, Admit<Throttle, Limited<T, Timed<T, S, P>, P>, P>, P>;
-pub(super) type RoundCall<T, C, F, R, S, P> =
-    Under<Timeout, Limited<T, Under<F, Filtered<T, C, R, S, P>, P>, P>, P>;
+type Limit<T> = Optional<RateLimit<PerRequest<T>>>;
+type AfterBreaker<T> =
+    (Optional<Throttle>, (Limit<T>, (CustomList<T>, (Optional<Bulkhead<PerRequest<T>>>, ()))));
+type AfterClientLimit<T> = (CustomList<T>, (Optional<KeyFilterLayer<T>>, ()));
+pub(super) type RoundAttempt<T, S, P> = AdmissionService<
+    Under<Timeout<PerRequest<T>>, Under<ChaosSlot, S, P>, P>,
+    Optional<Breaker<PerRequest<T>>>,
+    P,
+    AfterBreaker<T>,
+>;
+pub(super) type RoundCall<T, C, F, R, S, P> = Under<
+    Timeout,
+    AdmissionService<Under<F, Under<C, Under<R, S, P>, P>, P>, Limit<T>, P, AfterClientLimit<T>>,
+    P,
+>;
 
 impl<T> Guards<T> {
     pub(super) fn round_attempt<S, P: ProtocolKind>(
@@ -42,23 +48,11 @@ impl<T> Guards<T> {
         let mut timeout = self.timeout.clone();
         timeout.sends_hints = self.sends_context;
         let service = timeout.apply(self.chaos.apply(inner, protocol.clone()), protocol.clone());
-        let service = AdmissionService::new(
-            service,
-            self.bulkhead.map_fixed(|it| it.for_service(id)),
-            protocol.clone(),
-        );
-        let service = AdmissionService::new(service, self.for_attempts.clone(), protocol.clone());
-        let service = AdmissionService::new(
-            service,
-            self.origin_limit.map_fixed(|it| it.for_service(id)),
-            protocol.clone(),
-        );
-        let service = AdmissionService::new(service, self.throttle.clone(), protocol.clone());
-        AdmissionService::new(
-            service,
-            self.breaker.map_fixed(|it| it.for_service(id)),
-            protocol.clone(),
-        )
+        let breaker = self.breaker.map_fixed(|it| it.for_service(id));
+        let limit = self.origin_limit.map_fixed(|it| it.for_service(id));
+        let bulkhead = self.bulkhead.map_fixed(|it| it.for_service(id));
+        let rest = (self.throttle.clone(), (limit, (self.for_attempts.clone(), (bulkhead, ()))));
+        AdmissionService::chained(service, (breaker, rest), protocol.clone())
     }
 }
 
@@ -79,15 +73,10 @@ impl<T, C: Policy, F: Policy, R: Policy> Stack<T, C, F, R> {
         let (guards, id) = (&self.guards, protocol.service());
         let service = self.repeat.apply(inner, protocol.clone());
         let service = self.cache.apply(service, protocol.clone());
-        let service = AdmissionService::new(service, guards.key_filter.clone(), protocol.clone())
-            .skipping_writes();
         let service = self.fallback.apply(service, protocol.clone());
-        let service = AdmissionService::new(service, guards.for_calls.clone(), protocol.clone());
-        let service = AdmissionService::new(
-            service,
-            guards.client_limit.map_fixed(|it| it.for_service(id)),
-            protocol.clone(),
-        );
+        let limit = guards.client_limit.map_fixed(|it| it.for_service(id));
+        let rest = (guards.for_calls.clone(), (guards.key_filter.clone(), ()));
+        let service = AdmissionService::chained(service, (limit, rest), protocol.clone());
         guards.timeout.for_calls().apply(service, protocol.clone())
     }
 }

@@ -7,8 +7,8 @@
 //! | deadline | Fixed on entry from `overall` and `grpc-timeout`. Every wait and attempt obeys it. |
 //! | `client_limit` | A client over its limit costs nothing further in, and no fallback masks its 429. |
 //! | your own, at [`Stage::Call`] | They are asked once for each call. |
-//! | `fallback` | It answers for everything below, and is never cached. |
 //! | `key_filter` | A key that does not exist costs no lookup, and its refusal is never cached. |
+//! | `fallback` | It answers for everything below, and is never cached. |
 //! | `cache` or `coalesce` | Hits cost the origin's guards nothing. Stale data can answer for an open circuit or a timeout. |
 //! | `retry`, then `hedge` | A shared call is repeated once for all its waiters, under one budget. Each attempt meets the guards below. |
 //! | `breaker` | An open circuit spends no tokens. |

@@ -1,6 +1,9 @@
 //! Time arithmetic that saturates.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -28,6 +31,27 @@ pub(crate) fn doubled(time: Duration, times: u32) -> Duration {
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     if duration.as_secs() < FOREVER.as_secs() { duration } else { FOREVER }.as_nanos() as u64
+}
+
+/// An optional setting that every call reads, and a reload may change.
+#[derive(Debug, Default)]
+pub(crate) struct AtomicDuration(AtomicU64);
+
+impl AtomicDuration {
+    pub(crate) fn new(time: Option<Duration>) -> Self {
+        let this = Self::default();
+        this.set(time);
+        this
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Duration> {
+        self.0.load(Relaxed).checked_sub(1).map(Duration::from_nanos)
+    }
+
+    pub(crate) fn set(&self, time: Option<Duration>) {
+        self.0.store(time.map_or(0, |time| nanos(time) + 1), Relaxed);
+    }
 }
 
 /// Turns instants into nanoseconds since a layer was built, which fit in an atomic.

@@ -183,14 +183,12 @@ impl Adaptive {
             })
     }
 
-    /// For a closed circuit. An error is the time until the call's target is next probed.
-    pub(super) fn admit(&mut self, subject: Option<Subject>, now: Instant) -> Result<(), Duration> {
-        let Some(subject) = subject else { return Ok(()) };
+    /// For a closed circuit: the pacer of the call's target, if that is shut out.
+    pub(super) fn pacer_for(&mut self, subject: Option<Subject>) -> Option<&mut Pacer> {
+        let subject = subject?;
         let is_suspect =
             |target: &&mut TargetRun| target.id == subject.target && target.run.suspects(subject);
-        let pacer =
-            self.targets.iter_mut().find(is_suspect).and_then(|target| target.pacer.as_mut());
-        pacer.map_or(Ok(()), |pacer| pacer.admit(now))
+        self.targets.iter_mut().find(is_suspect)?.pacer.as_mut()
     }
 
     /// Whether the call's target is shut out, and this is the first time that it is asked since.

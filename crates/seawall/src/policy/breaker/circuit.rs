@@ -30,7 +30,7 @@ use crate::{
     util::{
         metrics::CIRCUITS,
         sync::{AtomicU64, Mutex},
-        time::{Epoch, nanos},
+        time::{AtomicDuration, Epoch, nanos},
     },
 };
 
@@ -47,8 +47,8 @@ const FLAG_BITS: u32 = 3;
 
 #[derive(Debug)]
 pub(super) struct Circuit {
-    /// From how many nanoseconds a call counts as slow, or zero if none does.
-    slow_from: AtomicU64,
+    /// From when a call counts as slow, if any does.
+    slow_from: AtomicDuration,
     presence: Mutex<Presence>,
     engine: Mutex<StateMachine>,
     /// The engine's generation and the flags above, written whenever its lock is let go.
@@ -83,7 +83,7 @@ impl Circuit {
             latest_success: AtomicU64::new(0),
             slowest_success: AtomicU64::new(0),
             grain: nanos((settings.slow_call / 16).min(Duration::from_secs(1))),
-            slow_from: AtomicU64::new(settings.slow_from().map_or(0, nanos)),
+            slow_from: AtomicDuration::new(settings.slow_from()),
             presence: Mutex::new(presence(&settings, State::Closed)),
             key,
             name: OnceLock::new(),
@@ -92,12 +92,17 @@ impl Circuit {
         })
     }
 
+    #[inline]
     pub(super) fn admit(this: &Arc<Self>, subject: Option<Subject>) -> Result<Ticket, Rejection> {
-        let entry = match this.passing_generation() {
-            Some(generation) => Admitted::Ordinary { generation },
-            None => this.update(|engine| engine.admit(subject, Instant::now()))?,
-        };
-        Ok(Ticket::new(this.clone(), entry, subject))
+        Ok(Ticket::new(this.clone(), this.enter(subject)?, subject))
+    }
+
+    #[inline]
+    pub(super) fn enter(&self, subject: Option<Subject>) -> Result<Admitted, Rejection> {
+        match self.passing_generation() {
+            Some(generation) => Ok(Admitted::Ordinary { generation }),
+            None => self.update(|engine| engine.admit(subject, Instant::now())),
+        }
     }
 
     /// Has the first call that an opening refuses logged, since only a call can name its route.
@@ -154,11 +159,11 @@ impl Circuit {
 
     #[inline]
     pub(super) fn slow_from(&self) -> Option<Duration> {
-        Some(Duration::from_nanos(self.slow_from.load(Relaxed))).filter(|time| !time.is_zero())
+        self.slow_from.get()
     }
 
     pub(super) fn take_settings(&self, settings: &Arc<Settings>) {
-        self.slow_from.store(settings.slow_from().map_or(0, nanos), Relaxed);
+        self.slow_from.set(settings.slow_from());
         self.update(|engine| engine.take_settings(settings.clone()));
     }
 
@@ -170,6 +175,7 @@ impl Circuit {
     }
 
     /// Changes the engine and tells watchers, under the lock so that they hear in order.
+    #[cold]
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut StateMachine) -> T) -> T {
         let mut engine = self.engine.lock();
         let before = engine.state();

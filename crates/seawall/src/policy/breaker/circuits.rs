@@ -47,9 +47,10 @@ impl Circuits {
 
     #[inline]
     pub(super) fn with<T>(&self, key: Option<KeyId>, action: impl FnOnce(&Arc<Circuit>) -> T) -> T {
-        if key.is_none() {
-            return action(self.shared());
-        }
+        if key.is_none() { action(self.shared()) } else { self.with_keyed(key, action) }
+    }
+
+    fn with_keyed<T>(&self, key: Option<KeyId>, action: impl FnOnce(&Arc<Circuit>) -> T) -> T {
         let now = Instant::now();
         let create = || {
             let circuit = Circuit::new(self.settings.load_full(), key, self.events.clone());

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    Rejection,
+    CallContext, Rejection,
     protocol::{Subject, Upload, UploadPhase},
 };
 use tokio::time::Instant;
@@ -54,6 +54,10 @@ impl State {
 pub(super) enum Admitted {
     /// Admitted while closed. It counts only if the circuit has not changed state since.
     Ordinary {
+        generation: u64,
+    },
+    /// Let through by a pacer, as a probe that nothing waits for. It counts in the same way.
+    Paced {
         generation: u64,
     },
     Probe {
@@ -214,16 +218,23 @@ impl StateMachine {
         now: Instant,
     ) -> Result<Admitted, Rejection> {
         let has_room = self.would_admit(now);
-        let ordinary = Admitted::Ordinary { generation: self.generation };
-        let or_refuse = |passed: Result<(), Duration>| {
-            passed.map(|()| ordinary).map_err(|retry_after| Rejection::CircuitOpen { retry_after })
-        };
+        let generation = self.generation;
+        let ordinary = Admitted::Ordinary { generation };
         let is_bystander = self.is_bystander(subject);
+        let pace = |pacer: &mut Pacer| {
+            // A circuit further out has already spared the service all but this call.
+            if !CallContext::inherited().is_probe {
+                pacer.admit(now).map_err(|retry_after| Rejection::CircuitOpen { retry_after })?;
+            }
+            Ok(Admitted::Paced { generation })
+        };
         let retry_after = match &mut self.phase {
             Phase::ForcedClosed => return Ok(ordinary),
-            Phase::Closed { .. } => return or_refuse(self.adaptive.admit(subject, now)),
+            Phase::Closed { .. } => {
+                return self.adaptive.pacer_for(subject).map_or(Ok(ordinary), pace);
+            }
             _ if is_bystander => return Ok(ordinary),
-            Phase::Paced(pacer) => return or_refuse(pacer.admit(now)),
+            Phase::Paced(pacer) => return pace(pacer),
             Phase::HalfOpen { out, .. } if has_room => {
                 self.probes_sent += 1;
                 let (id, deadline) = (self.probes_sent, after(now, self.settings.probe_timeout()));
@@ -251,7 +262,9 @@ impl StateMachine {
     pub(super) fn honours(&mut self, entry: Admitted, now: Instant) -> bool {
         self.advance(now);
         match entry {
-            Admitted::Ordinary { generation } => generation == self.generation,
+            Admitted::Ordinary { generation } | Admitted::Paced { generation } => {
+                generation == self.generation
+            }
             Admitted::Probe { id } => self.probe(id).is_some(),
         }
     }
@@ -269,8 +282,10 @@ impl StateMachine {
             (Admitted::Probe { id }, _) => {
                 return self.end_probe(id, sample.map(|s| s.failed || s.slow), now);
             }
-            (Admitted::Ordinary { generation }, Some(sample)) => (generation, sample),
-            (Admitted::Ordinary { .. }, None) => return,
+            (Admitted::Ordinary { generation } | Admitted::Paced { generation }, Some(sample)) => {
+                (generation, sample)
+            }
+            (_, None) => return,
         };
         let is_current = generation == self.generation;
         match self.phase {

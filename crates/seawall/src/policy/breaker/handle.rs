@@ -90,9 +90,15 @@ impl BreakerHandle {
 
     /// Asks to make a call that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Ticket, Rejection> {
-        let mut ticket = self.circuits.with(self.key, |circuit| Circuit::admit(circuit, None))?;
-        ticket.start_alone(None);
+        let mut ticket = self.admit()?;
+        ticket.start_alone(None, Instant::now());
         Ok(ticket)
+    }
+
+    /// A ticket that is still to be started.
+    #[inline]
+    pub(crate) fn admit(&self) -> Result<Ticket, Rejection> {
+        self.circuits.with(self.key, |circuit| Circuit::admit(circuit, None))
     }
 
     /// A ticket for a call that is made although the circuit is open. It judges the call, which does not count.

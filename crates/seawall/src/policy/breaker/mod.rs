@@ -99,7 +99,6 @@ use seawall_core::{
     watch::{Visit, Watched},
 };
 
-use self::circuit::Circuit;
 pub(crate) use self::{circuits::Circuits, service::BreakerService, settings::Settings};
 pub use self::{
     engine::State,
@@ -137,12 +136,14 @@ impl<T, K: Extract<T>> Admission<T> for KeyedCircuits<K> {
         request: &T,
         subject: impl FnOnce() -> Option<Subject>,
     ) -> Decision<Ticket> {
-        let admit = |circuit: &Arc<Circuit>| {
-            let subject = subject();
+        self.extractor.key(request).decide(|key| {
+            let (circuit, subject) = (self.circuits.with(key, Arc::clone), subject());
             circuit.or_name(|| self.extractor.describe(request));
-            Circuit::admit(circuit, subject).map_err(|why| circuit.refusal(why, subject))
-        };
-        self.extractor.key(request).decide(|key| self.circuits.with(key, admit).into())
+            match circuit.enter(subject) {
+                Ok(entry) => Decision::Admit(Ticket::new(circuit, entry, subject)),
+                Err(why) => Decision::Refuse(circuit.refusal(why, subject)),
+            }
+        })
     }
 }
 

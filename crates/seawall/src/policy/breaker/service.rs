@@ -2,7 +2,7 @@ use std::task::{Context, Poll};
 
 use seawall_core::{
     Rejection,
-    admission::{AdmissionFuture, Permit as _},
+    admission::{AdmissionFuture, Held, Permit as _},
     dispatch::Dispatch,
     explain_bounds,
     protocol::{Inspect, Protocol, Subject},
@@ -74,7 +74,7 @@ where
 {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = AdmissionFuture<S, Req, Ticket, P::Call>;
+    type Future = AdmissionFuture<S, Req, Held<Ticket>, P::Call>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
@@ -113,6 +113,8 @@ where
         };
         self.breaker.0.metrics().admitted.increment();
         ticket.start(&mut || self.protocol.watch_upload(&mut request));
-        AdmissionFuture::admitted(Some((call, ticket)), Dispatch::called(self.inner.call(request)))
+        AdmissionFuture::admitted(Some((call, ticket)), || {
+            Dispatch::called(self.inner.call(request))
+        })
     }
 }

@@ -63,8 +63,7 @@ impl Ticket {
 
     /// Starts a call of which the layers further in have nothing to say.
     #[inline]
-    pub(crate) fn start_alone(&mut self, upload: Option<Upload>) {
-        let now = Instant::now();
+    pub(crate) fn start_alone(&mut self, upload: Option<Upload>, now: Instant) {
         self.is_timed |= self.circuit.note_start(now);
         (self.stage, self.upload) = (TicketStage::Started(now), upload);
         if let Admitted::Probe { id } = self.entry {
@@ -94,7 +93,7 @@ impl Ticket {
     }
 
     /// Whether an open circuit waits to hear how it goes.
-    pub(crate) fn is_probe(&self) -> bool {
+    fn is_awaited(&self) -> bool {
         matches!(self.entry, Admitted::Probe { .. }) || self.circuit.awaits_any_success()
     }
 
@@ -111,7 +110,7 @@ impl Ticket {
     /// False if the circuit has changed since it gave this ticket.
     pub(super) fn wait_for_readiness(&mut self) -> bool {
         if matches!(self.stage, TicketStage::Admitted) {
-            self.start_alone(None);
+            self.start_alone(None, Instant::now());
         }
         self.circuit.update(|engine| engine.honours(self.entry, Instant::now()))
     }
@@ -190,8 +189,13 @@ impl Ticket {
 impl Permit for Ticket {
     #[inline]
     fn start(&mut self, upload: &mut dyn FnMut() -> Option<Upload>) {
-        self.start_alone(upload());
+        self.start_alone(upload(), Instant::now());
         self.is_in_layer = true;
+    }
+
+    #[inline]
+    fn is_probe(&self) -> bool {
+        !matches!(self.entry, Admitted::Ordinary { .. })
     }
 
     #[inline]
@@ -201,7 +205,7 @@ impl Permit for Ticket {
 
     /// A stream may never end, so as a probe it has succeeded once it has a message.
     fn after_read(&mut self, read: Read, _: &mut Context<'_>) -> Result<(), Rejection> {
-        if read == Read::Message && self.is_probe() {
+        if read == Read::Message && self.is_awaited() {
             self.finish(Outcome::Success);
         }
         Ok(())

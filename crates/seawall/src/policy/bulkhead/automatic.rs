@@ -16,7 +16,8 @@ use super::{
     permit_time::PermitTime,
 };
 
-const RANGE: Range = Range { min: 1, max: 1 << 20 };
+/// A probe at a limit of one would leave a second worker idle, and lose callers whom it could have served.
+const RANGE: Range = Range { min: 2, max: 1 << 20 };
 /// A call that takes this many times the baseline is of another kind, such as an upload or a long
 /// poll. It then gives its permit up, and is no sample.
 const LEASE_FACTOR: f64 = 10.0;
@@ -56,7 +57,9 @@ struct Limited {
 struct Trial {
     slow_from: Duration,
     lease: Duration,
-    /// Absent if no stall is looked for, as once a call from before the limit has been lost.
+    /// False after a trial that ended in a stall.
+    may_stall: bool,
+    /// Absent while no stall is looked for, as when the calls from before the limit are being lost.
     last_success: Option<Instant>,
 }
 
@@ -169,7 +172,9 @@ impl Automatic {
             self.limited = Some(Limited::new(overload, self.unlimited, last_success, now));
         }
         if let Some(Limited { controller, trial: Some(trial), .. }) = &mut self.limited {
-            if outcome == Outcome::Success {
+            if self.unlimited == 0 {
+                trial.last_success = trial.may_stall.then_some(now);
+            } else if outcome == Outcome::Success {
                 trial.succeeded(now);
             } else if took > controller.baseline() {
                 trial.last_success = None;
@@ -212,7 +217,7 @@ impl Automatic {
 
 /// One that starts at this limit, for calls of so many seconds.
 fn controller(limit: f64, baseline: f64) -> Controller {
-    Controller::new(RANGE, limit.ceil().max(2.0) as usize).with_baseline(baseline)
+    Controller::new(RANGE, limit.ceil() as usize).with_baseline(baseline)
 }
 
 impl Limited {
@@ -223,10 +228,11 @@ impl Limited {
         now: Instant,
     ) -> Self {
         let Overload { throughput, baseline, latency, .. } = overload;
-        let controller = controller(overload.concurrency() / 2.0, baseline);
+        let controller = controller(overload.trial_limit(), baseline);
         let trial = Trial {
             slow_from: Duration::from_secs_f64((baseline * SLOW).max(latency / 2.0)),
             lease: Duration::from_secs_f64(2.0 * backlog as f64 / throughput),
+            may_stall: last_success.is_some(),
             last_success,
         };
         Self {
@@ -281,11 +287,8 @@ impl Limited {
             if self.trial.is_some() {
                 // Quick calls of another kind may have made up the mean from before the limit.
                 let baseline = self.controller.baseline().max(self.total / self.successes);
-                self.controller = controller(
-                    (self.overload.throughput * baseline.as_secs_f64())
-                        .max(self.overload.concurrency()),
-                    baseline.as_secs_f64(),
-                );
+                let baseline = baseline.as_secs_f64();
+                self.controller = controller(self.overload.limit(baseline), baseline);
             }
             (self.trial, self.successes, self.slow, self.total) = (None, 0, 0, Duration::ZERO);
         }

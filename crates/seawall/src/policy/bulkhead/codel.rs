@@ -14,8 +14,10 @@ const INTERVAL_CALLS: f64 = 8.0;
 /// An overload is forgotten after this long, in which this many calls, and twice the limit, could be served.
 const IDLE: Duration = Duration::from_millis(200);
 const IDLE_CALLS: usize = 32;
-/// Callers can leave unseen, so a call that has waited this long, and for two calls' time, counts as lost.
+/// Callers can leave unseen, so a call that has waited this long, and so many times as long as calls
+/// take, counts as lost.
 const LONG_WAIT: Duration = Duration::from_secs(5);
+const LONG_WAIT_TURNS: usize = 8;
 /// Waiting is futile once this share of the calls in excess is lost.
 const LOST_SHARE: f64 = 0.5;
 /// Fewer losses than this in an interval may be chance.
@@ -201,7 +203,7 @@ impl Codel {
     /// Notes how long the oldest call has waited.
     pub(super) fn waited(&mut self, time: Duration, limit: usize) {
         self.is_futile |= time >= LONG_WAIT
-            && self.service_time(limit.saturating_mul(2)).is_some_and(|twice| time >= twice);
+            && self.service_time(limit.saturating_mul(LONG_WAIT_TURNS)).is_some_and(|long| time >= long);
     }
 
     pub(super) fn served(&mut self, now: Instant) {
@@ -228,7 +230,7 @@ impl Codel {
         self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
         let deviations = growth.deviations();
         let is_growing = deviations > NEWEST_FIRST;
-        self.is_futile |= arrived > served && lost >= (arrived - served) * LOST_SHARE;
+        self.is_futile |= arrived > served && lost >= ((arrived - served) * LOST_SHARE).max(WASTED_TURNS);
         self.is_futile &= deviations > 0.0;
         self.discipline = if !self.is_futile {
             if arrived >= served * STEEP { Discipline::Lifo } else { Discipline::Fifo }

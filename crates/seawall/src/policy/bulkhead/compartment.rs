@@ -150,35 +150,43 @@ impl Compartment {
     /// For a call that has been counted.
     #[inline]
     pub(super) fn permit(self: Arc<Self>) -> CompartmentPermit {
-        let (timing, lease) = match &self.control {
-            Control::Fixed(_) => (None, None),
-            Control::Adaptive(controller) => {
-                let window = controller.lock().admitted(self.in_flight.load(SeqCst));
-                (Some(Timing { window, start: Instant::now() }), None)
-            }
-            Control::Automatic(automatic) => {
-                let (start, mut automatic) = (Instant::now(), automatic.lock());
-                let window = automatic.admitted(self.in_flight.load(SeqCst), start);
-                (window.map(|window| Timing { window, start }), Some(automatic.lease()))
-            }
-        };
-        let mut permit = CompartmentPermit { compartment: self, state: PermitState::Held, timing };
-        if let Some(lease) = lease {
-            permit.mark_idle_for(lease);
+        let mut permit =
+            CompartmentPermit { compartment: self, state: PermitState::Held, timing: None };
+        if !matches!(permit.compartment.control, Control::Fixed(_)) {
+            Self::start_timing(&mut permit);
         }
         permit
     }
 
+    fn start_timing(permit: &mut CompartmentPermit) {
+        let (this, start) = (&permit.compartment, Instant::now());
+        let in_flight = this.in_flight.load(SeqCst);
+        let (window, lease) = match this.automatic().map(Mutex::lock) {
+            Some(mut automatic) => (automatic.admitted(in_flight, start), Some(automatic.lease())),
+            None => (this.with_controller(|controller| controller.admitted(in_flight)), None),
+        };
+        permit.timing = window.map(|window| Timing { window, start });
+        if let Some(lease) = lease {
+            permit.mark_idle_for(lease);
+        }
+    }
+
+    #[inline]
     pub(super) fn serve_queue(&self) {
         if self.queue.len() > 0 {
-            let (sternest, service_time) =
-                self.automatic().map_or((Discipline::Cut, None), |automatic| {
-                    let automatic = automatic.lock();
-                    (automatic.sternest(), automatic.service_time())
-                });
-            let capacity = Capacity { limit: self.limit(), sternest, service_time };
-            self.queue.serve(capacity, |priority| self.take_share(priority));
+            self.serve_waiters();
         }
+    }
+
+    #[cold]
+    fn serve_waiters(&self) {
+        let (sternest, service_time) =
+            self.automatic().map_or((Discipline::Cut, None), |automatic| {
+                let automatic = automatic.lock();
+                (automatic.sternest(), automatic.service_time())
+            });
+        let capacity = Capacity { limit: self.limit(), sternest, service_time };
+        self.queue.serve(capacity, |priority| self.take_share(priority));
     }
 
     #[inline]
@@ -211,7 +219,6 @@ impl Compartment {
     }
 
     /// Tells whatever moves the limit how a call went.
-    #[inline]
     pub(super) fn adapt(
         &self,
         Timing { window, start }: Timing,

@@ -95,19 +95,23 @@ impl Compartments {
     ) -> Option<Acquisition> {
         match compartment.try_acquire(priority) {
             Ok(permit) => Some(Acquisition::Acquired(permit)),
-            Err(_) if priority == Some(Priority::Low) => None,
-            Err(full) => {
-                let (patience, deadline) =
-                    (self.settings.load().patience()?, Deadline::current().map(Deadline::instant));
-                let applicant = Applicant {
-                    priority,
-                    caller: caller(),
-                    deadline,
-                    is_managed: patience.is_managed,
-                };
-                Some(Acquisition::Queued(Waiter::join(full, applicant, patience.length)?, patience))
-            }
+            Err(full) => self.queue(full, priority, caller()),
         }
+    }
+
+    #[cold]
+    fn queue(
+        &self,
+        full: Arc<Compartment>,
+        priority: Option<Priority>,
+        caller: Option<u64>,
+    ) -> Option<Acquisition> {
+        let patience =
+            self.settings.load().patience().filter(|_| priority != Some(Priority::Low))?;
+        let (deadline, is_managed) =
+            (Deadline::current().map(Deadline::instant), patience.is_managed);
+        let applicant = Applicant { priority, caller, deadline, is_managed };
+        Some(Acquisition::Queued(Waiter::join(full, applicant, patience.length)?, patience))
     }
 
     /// `in_total` is present if the key's own permit was to be had at once.
@@ -177,12 +181,23 @@ impl Compartments {
             };
         }
         let caller = || tenant().or_else(|| subject.map(|subject| subject.caller));
-        let own = match self.ask(compartment, priority, caller) {
-            Some(Acquisition::Acquired(own)) => own,
-            Some(queued) => return self.clone().wait(queued, None, priority, caller()),
-            None => return self.refuse().into(),
-        };
-        let Some(total) = &self.total else { return Decision::Admit(Permit::new(own, None)) };
+        match (compartment.try_acquire(priority), &self.total) {
+            (Ok(own), None) => Decision::Admit(Permit::new(own, None)),
+            (Ok(own), Some(total)) => self.admit_in_total(own, total, priority, caller),
+            (Err(full), _) => match self.queue(full, priority, caller()) {
+                Some(queued) => self.clone().wait(queued, None, priority, caller()),
+                None => self.refuse().into(),
+            },
+        }
+    }
+
+    fn admit_in_total(
+        self: &Arc<Self>,
+        own: CompartmentPermit,
+        total: &Arc<Compartment>,
+        priority: Option<Priority>,
+        caller: impl FnOnce() -> Option<u64>,
+    ) -> Decision<Permit> {
         match self.ask(total.clone(), priority, caller) {
             Some(Acquisition::Acquired(permit)) => Decision::Admit(Permit::new(own, Some(permit))),
             Some(queued) => {

@@ -39,6 +39,8 @@ const AFTER_A_HANG: u32 = 64;
 const AFTER_MORE_HANGS: u32 = 512;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
+/// By chance, calls in flight are often this many times their mean.
+const ROOM: f64 = 1.5;
 /// An alarm that was dismissed is forgotten after so many successes.
 const DOUBTED_FOR: u32 = 48;
 
@@ -92,14 +94,21 @@ pub(super) struct Overload {
     pub(super) baseline: f64,
     pub(super) latency: f64,
     pub(super) load: Arrivals,
-    /// When work has just become slower, few calls end. So half of those that used to be in flight count too.
-    least_concurrency: f64,
+    /// How many calls used to be in flight, if that is known.
+    usual_concurrency: f64,
 }
 
 impl Overload {
-    /// How many calls the service can work on, by Little's law.
-    pub(super) fn concurrency(&self) -> f64 {
-        (self.throughput * self.baseline).max(self.least_concurrency)
+    /// Well below what the service can work on, by Little's law. When work has just become slower, few
+    /// calls end, so the calls that used to be in flight count too.
+    pub(super) fn trial_limit(&self) -> f64 {
+        (self.throughput * self.baseline).max(self.usual_concurrency / 2.0) / 2.0
+    }
+
+    /// What it can work on, if calls take so many seconds. The trouble may pass, so this leaves room for
+    /// the usual load.
+    pub(super) fn limit(&self, baseline: f64) -> f64 {
+        (self.throughput * baseline).max(self.usual_concurrency * ROOM)
     }
 }
 
@@ -128,7 +137,7 @@ impl Detector {
             baseline: mean,
             latency: mean,
             load,
-            least_concurrency: 0.0,
+            usual_concurrency: 0.0,
         };
         *self = Self {
             mean,
@@ -279,7 +288,7 @@ impl Suspicion {
             baseline: self.baseline,
             latency: self.peak,
             load: self.load,
-            least_concurrency: self.load.usual_rate * self.baseline / 2.0,
+            usual_concurrency: self.load.usual_rate * self.baseline,
         })
     }
 

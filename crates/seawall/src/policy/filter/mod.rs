@@ -171,6 +171,10 @@ impl<T> Admission<T> for KeyedFilter<T> {
     fn admit(&self, request: &T) -> Decision<()> {
         self.filter.0.admit(self.extractor.key(request).digest)
     }
+
+    fn skips_writes(&self) -> bool {
+        true
+    }
 }
 
 impl<T> KeyFilterLayer<T> {
@@ -194,6 +198,10 @@ impl<T> Admission<T> for KeyFilterLayer<T> {
         self.0.admit(request)
     }
 
+    fn skips_writes(&self) -> bool {
+        self.0.skips_writes()
+    }
+
     fn add_route(&self, route: &str) {
         self.0.add_route(route);
     }
@@ -203,7 +211,7 @@ impl<T> Policy for KeyFilterLayer<T> {
     type Service<S, P> = AdmissionService<S, Self, P>;
 
     fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        AdmissionService::new(inner, self.clone(), protocol).skipping_writes()
+        AdmissionService::new(inner, self.clone(), protocol)
     }
 }
 

@@ -83,13 +83,22 @@ impl<K: Extractor> Limit<K> {
     }
 }
 
+impl<K: Extractor> Limits<K> {
+    fn admit_by_all<T>(&self, request: &T) -> Decision<LimitPermit>
+    where
+        K: Extract<T>,
+    {
+        admit(self.0.iter().map(|it| (it.bucket(request), it.cost(request))).collect())
+    }
+}
+
 impl<T, K: Extract<T>> Admission<T> for Limits<K> {
     type Permit = LimitPermit;
 
     #[inline]
     fn admit(&self, request: &T) -> Decision<LimitPermit> {
         let [only] = &self.0[..] else {
-            return admit(self.0.iter().map(|it| (it.bucket(request), it.cost(request))).collect());
+            return self.admit_by_all(request);
         };
         let ((key, access, plan), cost) = (only.read(request), only.cost(request));
         if let (Access::Limited, PlanChoice::Known(plan), Some(cost)) =

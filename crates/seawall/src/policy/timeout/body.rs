@@ -33,17 +33,18 @@ pub(super) struct BodyLimits {
 impl BodyLimits {
     /// `None` if the body may take as long as it likes. One whose length is known has no reason
     /// to pause for longer than its head may take.
+    #[inline]
     pub(super) fn of(
         timer: &Arc<Timer>,
-        times: Times,
+        times: Times<'_>,
         callers: Option<Deadline>,
         head: &TimeLimits,
         is_sized: bool,
         cardinality: Cardinality,
     ) -> Option<Self> {
-        let usual = times.shortest.filter(|_| is_sized);
-        let max_idle = times.body_idle.or(usual.map(|time| time.max(LEAST_DEFAULT_IDLE)));
-        let total = times.body_total;
+        let usual = times.shortest().filter(|_| is_sized);
+        let max_idle = times.body_idle().or(usual.map(|time| time.max(LEAST_DEFAULT_IDLE)));
+        let total = times.body_total();
         let total = total.map(|limit| Deadline::new(after(Instant::now(), limit), SetBy::Service));
         let end = Deadline::earlier(total, callers);
         (end.is_some() || max_idle.is_some() || times.must_learn(cardinality)).then(|| Self {

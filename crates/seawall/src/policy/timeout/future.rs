@@ -84,7 +84,7 @@ where
             }
         } else if let Poll::Ready(why) = this.limits.poll_expiry(this.alarm, cx) {
             // It is dropped now, so that what it holds is free even if this future is kept.
-            let allowed = timer.times(role).shortest.filter(|_| why == Rejection::TimedOut);
+            let allowed = timer.times(role).shortest().filter(|_| why == Rejection::TimedOut);
             AttemptEnd::clear();
             CallContext::time_out(allowed, || this.limits.scope(|| this.inner.set(None)));
             if allowed.is_some_and(|allowed| AttemptEnd::current().queued > allowed / 2) {

@@ -100,8 +100,8 @@ impl TimeLimits {
     /// Makes these the current limits while `work` runs.
     #[inline]
     pub(super) fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        let work = || CallContext::hinted(self.hints, work);
-        CallContext::limited(self.fixed, self.moving.clone().map(|moving| moving as _), work)
+        let moving = self.moving.as_ref().map(|moving| moving.clone() as _);
+        CallContext::limited(self.fixed, moving, || CallContext::hinted(self.hints, work))
     }
 }
 

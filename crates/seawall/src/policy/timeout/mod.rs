@@ -119,7 +119,7 @@ impl<K: Extractor> Timeout<K> {
     }
 
     pub(crate) fn has_limit(&self) -> bool {
-        self.timer.times(Role::Alone).shortest.is_some()
+        self.timer.times(Role::Alone).shortest().is_some()
     }
 
     /// The half that limits each attempt in a stack.
@@ -162,7 +162,7 @@ impl<K: Extractor> Configurable for Timeout<K> {
     type Settings = Settings;
 
     fn settings(&self) -> Settings {
-        Settings::clone(&self.timer.settings.load())
+        self.timer.settings()
     }
 
     fn can_update(&self, _new: &Settings) -> bool {
@@ -170,7 +170,7 @@ impl<K: Extractor> Configurable for Timeout<K> {
     }
 
     fn update(&self, new: Settings) {
-        self.timer.settings.store(Arc::new(new));
+        self.timer.update(new);
     }
 }
 
@@ -196,8 +196,6 @@ impl TimeoutHandle {
 
 impl Watched for TimeoutHandle {
     fn snapshot(&self) -> Option<Value> {
-        Some(
-            json!({ "type": "timeout", "expired": self.expired(), "settings": **self.0.settings.load() }),
-        )
+        Some(json!({ "type": "timeout", "expired": self.expired(), "settings": self.0.settings() }))
     }
 }

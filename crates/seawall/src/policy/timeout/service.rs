@@ -56,7 +56,7 @@ impl<S, K: Extractor, P> TimeoutService<S, K, P> {
         let times = self.layer.timer.times(self.layer.role);
         let own =
             |limit: Option<Duration>| Some(Deadline::new(after(since, limit?), SetBy::Service));
-        let own = Deadline::earlier(own(times.response), own(times.overall));
+        let own = Deadline::earlier(own(times.response()), own(times.overall()));
         Deadline::earlier(own, times.enclosing_deadline())
     }
 
@@ -123,7 +123,7 @@ where
             self.protocol.inspect(request, |head| response_by.call(head).flatten());
         let times = timer.times(*role);
         // A deadline that comes from elsewhere is not worth every call's knowing its route.
-        let call = match response.or(times.response).or(times.overall) {
+        let call = match response.or(times.response()).or(times.overall()) {
             Some(_) => self.protocol.begin_on_route(&request),
             None => self.protocol.begin(&request),
         };
@@ -151,7 +151,7 @@ where
         if let Some(time) = hints.timeout {
             limits.tighten(Deadline::new(after(start(), time), SetBy::Caller));
         }
-        if let Some(overall) = times.overall {
+        if let Some(overall) = times.overall() {
             limits.tighten(Deadline::new(after(start(), overall), SetBy::Service));
         }
         let cardinality = call.cardinality();
@@ -159,7 +159,11 @@ where
             (hints.after_upload, None, SetBy::Caller)
         } else {
             let response = response.or(times.response_for(cardinality));
-            (response, times.upload_idle.or(response.map(|_| DEFAULT_UPLOAD_IDLE)), SetBy::Service)
+            (
+                response,
+                times.upload_idle().or(response.map(|_| DEFAULT_UPLOAD_IDLE)),
+                SetBy::Service,
+            )
         };
         let is_services = |fixed: Deadline| fixed.set_by() == SetBy::Service;
         let minds_upload = response.or(idle).is_some()

@@ -1,8 +1,11 @@
 //! A timeout's state, and the times that apply where it stands.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
-use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use seawall_core::{
     Deadline, Rejection, context::SetBy, protocol::Call, protocol::Cardinality,
     telemetry::Rejections,
@@ -10,11 +13,12 @@ use seawall_core::{
 use tokio::time::Instant;
 
 use super::Settings;
-use crate::util::counter::Counter;
+use crate::util::{counter::Counter, time::AtomicDuration};
 
 #[derive(Debug)]
 pub(super) struct Timer {
-    pub(super) settings: ArcSwap<Settings>,
+    settings: Mutex<Settings>,
+    times: AtomicTimes,
     pub(super) expired: Counter,
     pub(super) rejected: Rejections,
 }
@@ -29,52 +33,51 @@ pub(super) enum Role {
     Attempt,
 }
 
-/// The settings that apply in one role, as they stood at one moment.
+/// The settings that apply in one role.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Times {
-    pub(super) response: Option<Duration>,
-    pub(super) response_is_default: bool,
-    pub(super) overall: Option<Duration>,
-    /// The shorter of those two, whatever the role.
-    pub(super) shortest: Option<Duration>,
-    pub(super) upload_idle: Option<Duration>,
-    pub(super) body_idle: Option<Duration>,
-    pub(super) body_total: Option<Duration>,
+pub(super) struct Times<'a>(&'a AtomicTimes, Role);
+
+/// A copy of the settings that costs a call nothing to read.
+#[derive(Debug, Default)]
+struct AtomicTimes {
+    response: AtomicDuration,
+    response_is_default: AtomicBool,
+    overall: AtomicDuration,
+    shortest: AtomicDuration,
+    upload_idle: AtomicDuration,
+    body_idle: AtomicDuration,
+    body_total: AtomicDuration,
 }
 
 impl Timer {
     pub(super) fn new(settings: Settings) -> Self {
         let rejected =
             Rejections::new(&settings.name, &["timed_out", "deadline_exceeded", "upload_stalled"]);
-        Self { settings: ArcSwap::from_pointee(settings), expired: Counter::default(), rejected }
+        let (times, expired) = Default::default();
+        let timer = Self { settings: Mutex::new(settings.clone()), times, expired, rejected };
+        timer.update(settings);
+        timer
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        self.settings.lock().clone()
+    }
+
+    pub(super) fn update(&self, new: Settings) {
+        let (mut settings, times) = (self.settings.lock(), &self.times);
+        times.response.set(new.response);
+        times.response_is_default.store(new.response_is_default, Relaxed);
+        times.overall.set(new.overall);
+        times.shortest.set(new.response.into_iter().chain(new.overall).min());
+        times.upload_idle.set(new.upload_idle);
+        times.body_idle.set(new.body_idle);
+        times.body_total.set(new.body_total);
+        *settings = new;
     }
 
     #[inline]
-    pub(super) fn times(&self, role: Role) -> Times {
-        let Settings {
-            response,
-            response_is_default,
-            overall,
-            upload_idle,
-            body_idle,
-            body_total,
-            ..
-        } = **self.settings.load();
-        let shortest = response.into_iter().chain(overall).min();
-        let all = Times {
-            response,
-            response_is_default,
-            overall,
-            shortest,
-            upload_idle,
-            body_idle,
-            body_total,
-        };
-        match role {
-            Role::Alone => all,
-            Role::Call => Times { response: None, body_idle: None, body_total: None, ..all },
-            Role::Attempt => Times { overall: None, ..all },
-        }
+    pub(super) fn times(&self, role: Role) -> Times<'_> {
+        Times(&self.times, role)
     }
 
     pub(super) fn expire(&self, why: Rejection) -> Rejection {
@@ -102,36 +105,75 @@ impl Role {
     }
 }
 
-impl Times {
+impl Times<'_> {
+    #[inline]
+    pub(super) fn response(self) -> Option<Duration> {
+        self.unless(Role::Call, &self.0.response)
+    }
+
+    #[inline]
+    pub(super) fn overall(self) -> Option<Duration> {
+        self.unless(Role::Attempt, &self.0.overall)
+    }
+
+    /// The shorter of those two, whatever the role.
+    #[inline]
+    pub(super) fn shortest(self) -> Option<Duration> {
+        self.0.shortest.get()
+    }
+
+    #[inline]
+    pub(super) fn upload_idle(self) -> Option<Duration> {
+        self.0.upload_idle.get()
+    }
+
+    #[inline]
+    pub(super) fn body_idle(self) -> Option<Duration> {
+        self.unless(Role::Call, &self.0.body_idle)
+    }
+
+    #[inline]
+    pub(super) fn body_total(self) -> Option<Duration> {
+        self.unless(Role::Call, &self.0.body_total)
+    }
+
+    #[inline]
+    fn unless(self, role: Role, time: &AtomicDuration) -> Option<Duration> {
+        if self.1 == role { None } else { time.get() }
+    }
+
     /// A stream's head may wait for its first message. A time that the user has set holds until the
     /// method is known to stream, and a default not until it is known not to.
     #[inline]
     pub(super) fn response_for(&self, cardinality: Cardinality) -> Option<Duration> {
         match cardinality {
             Cardinality::Streaming => None,
-            Cardinality::Unknown if self.response_is_default => None,
-            _ => self.response,
+            Cardinality::Unknown if self.0.response_is_default.load(Relaxed) => None,
+            _ => self.response(),
         }
     }
 
     /// Whether the body must be followed, for that shows whether the method streams.
     #[inline]
     pub(super) fn must_learn(&self, cardinality: Cardinality) -> bool {
-        self.response.is_some() && cardinality == Cardinality::Unknown
+        cardinality == Cardinality::Unknown && self.response().is_some()
     }
 
     #[inline]
     pub(super) fn limits_body(&self) -> bool {
-        self.body_idle.is_some() || self.body_total.is_some()
+        self.body_idle().is_some() || self.body_total().is_some()
     }
 
     /// The deadline of the layers further out. Passing it is the service's failure only if the
     /// service still has nearly all the time that this layer allows.
     #[inline]
     pub(super) fn enclosing_deadline(&self) -> Option<Deadline> {
-        let outer = Deadline::current()?;
+        Deadline::current().map(|outer| self.as_enclosing(outer))
+    }
+
+    fn as_enclosing(&self, outer: Deadline) -> Deadline {
         let is_fair = outer.set_by() == SetBy::Service
-            && self.shortest.is_some_and(|own| outer.remaining() >= own - own / 10);
-        Some(if is_fair { outer } else { Deadline::new(outer.instant(), SetBy::Caller) })
+            && self.shortest().is_some_and(|own| outer.remaining() >= own - own / 10);
+        if is_fair { outer } else { Deadline::new(outer.instant(), SetBy::Caller) }
     }
 }

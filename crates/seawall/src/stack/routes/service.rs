@@ -2,7 +2,7 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use seawall_core::{
-    admission::AdmissionFuture,
+    admission::{AdmissionFuture, Held},
     dispatch::{CloneService, Dispatch},
     explain_bounds, opaque_debug,
     policy::Policy,
@@ -45,7 +45,7 @@ where
 {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = RouteFuture<AdmissionFuture<Routed<S>, Request<B>, (), HttpCall>>;
+    type Future = RouteFuture<AdmissionFuture<Routed<S>, Request<B>, Held<()>, HttpCall>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
@@ -80,7 +80,7 @@ where
         let inner = cache_of_reads.apply(self.inner.clone(), protocol.clone());
         let adapted = self.stack.1.map(|adapt| adapt(&route.stack));
         let stack = adapted.as_ref().unwrap_or(&route.stack);
-        let call = Dispatch::now(&mut stack.apply(inner, protocol), request);
+        let call = || Dispatch::now(&mut stack.apply(inner, protocol), request);
         RouteFuture::new(AdmissionFuture::admitted(None, call), write)
     }
 }

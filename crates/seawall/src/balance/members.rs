@@ -1,0 +1,125 @@
+//! The endpoints as they stand at one moment, with the tables that make a choice among many quick.
+
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
+
+use super::endpoint::{Endpoint, EndpointStats};
+use crate::key::Digest;
+
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+
+/// In order of name.
+pub(super) struct Members<S> {
+    endpoints: Vec<Arc<Endpoint<S>>>,
+    shares: OnceLock<Shares>,
+    /// For each weight, the seeds of the endpoints that have it, with their indices.
+    seeds: OnceLock<Vec<Vec<(u64, usize)>>>,
+}
+
+/// The weights, laid end to end. Steps of about the golden ratio of their sum visit every point once in
+/// a cycle, and as evenly as any steps can (Knuth, "The Art of Computer Programming", 6.4).
+struct Shares {
+    ends: Vec<u64>,
+    step: u64,
+}
+
+impl<S> Members<S> {
+    pub(super) fn new(endpoints: Vec<Arc<Endpoint<S>>>) -> Self {
+        Self { endpoints, shares: OnceLock::new(), seeds: OnceLock::new() }
+    }
+
+    /// The index of the endpoint that has this turn, by weight. There must be one.
+    pub(super) fn by_weight(&self, turn: u64) -> usize {
+        let Shares { ends, step } = self.shares.get_or_init(|| Shares::of(self.stats()));
+        let total = ends.last().copied().unwrap_or(1);
+        let point = (u128::from(turn % total) * u128::from(*step) % u128::from(total)) as u64;
+        ends.partition_point(|end| *end <= point)
+    }
+
+    /// The index of the candidate that has the highest [`score`] for a key.
+    pub(super) fn by_key(
+        &self,
+        key: Digest,
+        is_candidate: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let best = self.highest(key, |_| true)?;
+        if is_candidate(best) { Some(best) } else { self.highest(key, is_candidate) }
+    }
+
+    /// Among equal weights the highest draw wins, which spares the others a logarithm.
+    #[inline]
+    fn highest(&self, key: Digest, is_candidate: impl Fn(usize) -> bool) -> Option<usize> {
+        let of_each_weight = self.seeds().iter().filter_map(|seeds| {
+            let mut best = None;
+            for (seed, index) in seeds {
+                let draw = draw(*seed, key);
+                if best.is_none_or(|(highest, _)| draw > highest) && is_candidate(*index) {
+                    best = Some((draw, *index));
+                }
+            }
+            best.map(|(_, index)| index)
+        });
+        let score = |index: &usize| score(&self[*index].stats, key);
+        of_each_weight.max_by(|one, other| score(one).total_cmp(&score(other)))
+    }
+
+    fn seeds(&self) -> &[Vec<(u64, usize)>] {
+        self.seeds.get_or_init(|| {
+            let mut by_weight = BTreeMap::<_, Vec<_>>::new();
+            for (index, stats) in self.stats().enumerate() {
+                by_weight.entry(stats.weight).or_default().push((stats.seed, index));
+            }
+            by_weight.into_values().collect()
+        })
+    }
+
+    fn stats(&self) -> impl Iterator<Item = &EndpointStats> {
+        self.iter().map(|endpoint| &*endpoint.stats)
+    }
+}
+
+impl<S> Deref for Members<S> {
+    type Target = [Arc<Endpoint<S>>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.endpoints
+    }
+}
+
+impl Shares {
+    fn of<'a>(endpoints: impl Iterator<Item = &'a EndpointStats>) -> Self {
+        let mut total = 0;
+        let add = |stats: &EndpointStats| {
+            total += u64::from(stats.weight.get());
+            total
+        };
+        let ends = endpoints.map(add).collect();
+        let mut steps = (total as f64 * GOLDEN_RATIO) as u64..total;
+        Self { ends, step: steps.find(|step| are_coprime(*step, total)).unwrap_or(1) }
+    }
+}
+
+fn are_coprime(one: u64, other: u64) -> bool {
+    if other == 0 { one == 1 } else { are_coprime(other, one % other) }
+}
+
+/// Rendezvous hashing: a key goes to the endpoint that draws the highest score for it. The draws
+/// are independent, so taking an endpoint away changes no other's keys. Instances of different
+/// releases must agree, so it must never change.
+pub(super) fn score(stats: &EndpointStats, key: Digest) -> f64 {
+    let chance = (draw(stats.seed, key) as f64 + 0.5) / (1u64 << 52) as f64;
+    f64::from(stats.weight.get()) / -chance.ln()
+}
+
+/// 52 bits.
+#[inline]
+fn draw(seed: u64, key: Digest) -> u64 {
+    let mut bits = u128::from_le_bytes(key.0) as u64 ^ seed;
+    for multiplier in [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb] {
+        bits = (bits ^ (bits >> 31)).wrapping_mul(multiplier);
+    }
+    bits >> 12
+}
