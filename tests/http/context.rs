@@ -143,6 +143,26 @@ async fn a_presets_slots_can_be_filled_again_or_emptied_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_configs_caller_key_says_among_whom_an_overload_is_shared() {
+    let text = "caller.key = 'header:x-tenant'\nbulkhead = {}";
+    let stack = toml::from_str::<StackConfig>(text).unwrap().build("").await.unwrap();
+    let work = axum::routing::get(async || tokio::time::sleep(ms(40)).await);
+    let app =
+        stack.layer(Router::new().fallback_service(tower::limit::ConcurrencyLimit::new(work, 4)));
+    let mut others = Vec::new();
+    for number in 0..5000 {
+        let (mut request, is_flood) = (get("/"), number % 25 > 0);
+        request.headers_mut().insert("x-tenant", u16::from(is_flood).into());
+        let call = tokio::spawn(tokio::time::timeout(secs(1), call(&app, request)));
+        others.extend((!is_flood && number >= 1500).then_some(call));
+        tokio::time::sleep(ms(2)).await;
+    }
+    for call in others {
+        assert_eq!(call.await.unwrap().unwrap().unwrap().status(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_route_in_a_config_has_a_priority() {
     let text = "bulkhead.max_concurrent = 2\nroutes = [{ match = '/report', priority = 'low' }]";
     let stack = toml::from_str::<StackConfig>(text).unwrap().build("").await.unwrap();

@@ -48,6 +48,26 @@ async fn a_slow_page_is_loaded_once_although_its_callers_leave_or_its_body_trick
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_load_has_gone_on_in_vain_only_those_that_others_want_go_on() {
+    let calls = Calls::default();
+    let app = site(&calls).layer(HttpCache::builder().public().build().unwrap().http());
+    let leave = async |path: &str| timeout(secs(1), call(&app, site::get(path))).await.is_err();
+    for (page, goes_on) in [("a", 1), ("b", 0), ("c", 0)] {
+        assert!(leave(&format!("/{page}?delay=3000&cache-control=no-store")).await);
+        assert_eq!(calls.in_flight(), goes_on, "{page}");
+        sleep(secs(5)).await;
+    }
+
+    let wanted = "/d?delay=3000&cache-control=max-age=60";
+    tokio::join!(leave(wanted), async {
+        sleep(ms(500)).await;
+        leave(wanted).await
+    });
+    sleep(secs(5)).await;
+    assert!(!leave(wanted).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn waiters_get_the_stale_page_soon_when_the_origin_sends_a_head_and_hangs() {
     for (response_time, waited) in [(Some(secs(2)), 2), (None, 3)] {
         let (calls, (_feed, hung)) = (Calls::default(), Feed::new());

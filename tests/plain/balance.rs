@@ -78,6 +78,24 @@ async fn round_robin_takes_turns_and_weights_are_smoothly_interleaved() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn among_many_endpoints_weights_are_exact_in_each_cycle_and_evenly_spread() {
+    let replicas = Replicas::new([Job::OK; 30]);
+    let balancer = replicas.under(Balancer::weighted_round_robin());
+    let weights: Vec<_> =
+        (0..30).map(|index| if index == 7 { 30 } else { 1 + index % 3 }).collect();
+    for ((name, endpoint), weight) in replicas.all().into_iter().zip(&weights) {
+        balancer.insert_weighted(name, NonZeroU32::new(*weight as u32).unwrap(), endpoint);
+    }
+    let mut answers = Vec::new();
+    for _ in 0..weights.iter().sum() {
+        answers.push(balancer.service().oneshot(Job::OK).await.unwrap().key);
+    }
+    assert_eq!(replicas.calls(), weights);
+    assert!(answers.windows(5).all(|turns| turns.contains(&7)), "{answers:?}");
+    assert!(answers.windows(2).all(|turns| turns[0] != turns[1]), "{answers:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn least_loaded_shuns_the_slow_and_is_not_drawn_to_fast_failures() {
     let replicas = Replicas::new([
         Job::OK.after(ms(10)),

@@ -73,10 +73,6 @@ fn config(Run { scenario, scale, .. }: Run<'_>, defaults: &str) -> Table {
         [defaults, &added].map(|text| text.parse::<Table>().expect("it is TOML"));
     config.retain(|key, _| !removed.contains(&key));
     config.extend(added);
-    if let Ok(k) = std::env::var("NO") {
-        for k in k.split(',') {
-            config.remove(k);
-        }
     config
 }
 

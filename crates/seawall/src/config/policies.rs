@@ -17,7 +17,7 @@ use crate::{
             FreshnessSettings, Key, KeySettings, ReplaySettings, ResponseSettings, SharingSettings,
         },
     },
-    key::{Keyed, PerRequest},
+    key::{Extract, Extractor, Keyed, PerRequest},
     policy::{breaker, bulkhead, cache, coalesce, fallback, hedge, retry, throttle, timeout},
     stack::{AnyStack, Guards, Optional, RetryAndHedge, Slot, Stack},
 };
@@ -64,6 +64,8 @@ const fn table(name: &'static str, slot: Slot, parts: &'static [Part]) -> Policy
 pub(super) type ReadKeys<'a, T> =
     dyn Fn(&Table, Key) -> Result<(PerRequest<T>, KeySettings), ConfigError> + 'a;
 
+type KeyedBulkhead<T> = bulkhead::BulkheadBuilder<PerRequest<T>>;
+
 impl<'a> Reload<'a> {
     /// The policies that need no HTTP. Those of `old` stay where they can.
     pub(super) fn guards<T: 'a>(
@@ -71,6 +73,7 @@ impl<'a> Reload<'a> {
         scope: &Scope,
         old: &Guards<T>,
         keys: &ReadKeys<'_, T>,
+        share_fairly: impl FnOnce(KeyedBulkhead<T>) -> KeyedBulkhead<T>,
     ) -> Result<Guards<T>, ConfigError> {
         let mut guards =
             Guards { timeout: self.timeout(scope, &old.timeout)?, ..Guards::default() };
@@ -92,10 +95,8 @@ impl<'a> Reload<'a> {
         guards.origin_limit = Optional::Fixed(limit);
         if let Some(table) = scope.table("bulkhead") {
             let (extractor, keys) = keys(&table, Key::default())?;
-            let new = bulkhead::BulkheadBuilder::new(table.read()?)
-                .name(&table.name)
-                .reading(|own| *own = extractor)
-                .build()?;
+            let new = bulkhead::BulkheadBuilder::new(table.read()?).name(&table.name);
+            let new = share_fairly(new.reading(|own| *own = extractor)).build()?;
             guards.bulkhead = new
                 .with_state_of(&self.keep(&table, keys_of(&keys), old.bulkhead.get(), &new))
                 .into();
@@ -110,8 +111,15 @@ impl<'a> Reload<'a> {
         old: &AnyStack,
         keys: &ReadKeys<'_, Parts>,
     ) -> Result<AnyStack, ConfigError> {
-        let mut stack =
-            Stack { guards: self.guards(scope, &old.guards, keys)?, ..AnyStack::empty() };
+        let (caller, _) = keys(&self.stack_table("caller"), Key::default())?;
+        let by_caller = |bulkhead: KeyedBulkhead<Parts>| {
+            if !caller.info().has_key {
+                return bulkhead;
+            }
+            bulkhead.fair_share_by(move |head| caller.key(head).id)
+        };
+        let guards = self.guards(scope, &old.guards, keys, by_caller)?;
+        let mut stack = Stack { guards, ..AnyStack::empty() };
         stack.guards.sends_context = scope.table("send_context").is_some();
         if let Some(table) = scope.table("throttle") {
             let new = throttle::ThrottleBuilder::new(table.read()?).name(&table.name).build()?;

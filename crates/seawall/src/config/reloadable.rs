@@ -83,7 +83,8 @@ impl<T> Reloadable for Stack<T> {
                 .map_or(Ok(()), |key| http_only(&table.name, key))?;
             Ok::<_, ConfigError>(Default::default())
         };
-        let (new, guards) = (reload.guards(&scope, &self.guards, &keys)?, &mut self.guards);
+        let (new, guards) =
+            (reload.guards(&scope, &self.guards, &keys, std::convert::identity)?, &mut self.guards);
         reload.commit();
         // After the first load, this is the timeout that is running.
         guards.timeout = new.timeout;

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -36,6 +36,8 @@ use crate::http::{
 };
 
 const DEFAULT_MAX_REPLAY: usize = 1 << 20;
+const NO_PEER: &str = "`trusted_callers` trusts nobody, since requests have no peer address. Serve \
+    axum with `into_make_service_with_connect_info::<SocketAddr>()`";
 
 /// HTTP and gRPC: a rejection is a response, and a call lasts until its body ends.
 #[derive(Clone, Debug, Default)]
@@ -148,8 +150,15 @@ where
                 .flat_map(|settings| &settings.trusted_callers)
                 .any(|network| network.contains(&peer.to_canonical()))
         };
-        let said =
-            said.filter(|_| peer(request.extensions()).is_some_and(is_trusted)).unwrap_or_default();
+        let is_believed = |_: &Hints| {
+            let peer = peer(request.extensions());
+            if peer.is_none() && self.settings().any(|it| !it.trusted_callers.is_empty()) {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| tracing::warn!("{NO_PEER}"));
+            }
+            peer.is_some_and(is_trusted)
+        };
+        let said = said.filter(is_believed).unwrap_or_default();
         Hints {
             priority: self.settings().find_map(|settings| settings.priority).or(said.priority),
             ..said

@@ -203,7 +203,9 @@ impl Codel {
     /// Notes how long the oldest call has waited.
     pub(super) fn waited(&mut self, time: Duration, limit: usize) {
         self.is_futile |= time >= LONG_WAIT
-            && self.service_time(limit.saturating_mul(LONG_WAIT_TURNS)).is_some_and(|long| time >= long);
+            && self
+                .service_time(limit.saturating_mul(LONG_WAIT_TURNS))
+                .is_some_and(|long| time >= long);
     }
 
     pub(super) fn served(&mut self, now: Instant) {
@@ -230,7 +232,8 @@ impl Codel {
         self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
         let deviations = growth.deviations();
         let is_growing = deviations > NEWEST_FIRST;
-        self.is_futile |= arrived > served && lost >= ((arrived - served) * LOST_SHARE).max(WASTED_TURNS);
+        self.is_futile |=
+            arrived > served && lost >= ((arrived - served) * LOST_SHARE).max(WASTED_TURNS);
         self.is_futile &= deviations > 0.0;
         self.discipline = if !self.is_futile {
             if arrived >= served * STEEP { Discipline::Lifo } else { Discipline::Fifo }
