@@ -28,7 +28,7 @@ use crate::key::Digest;
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
-/// Among more endpoints than this, a call does not look at how warm each is.
+/// Among more endpoints than this, a call does not look at all even while some warm up.
 const MANY: usize = 16;
 
 pub(super) struct EndpointSet<S> {
@@ -148,10 +148,10 @@ impl<S> EndpointSet<S> {
         };
         let available = healthy.clone().filter(|(_, stats)| is_ready(stats));
 
-        let may_draw = refused.is_empty() && !attempt.is_repeat();
+        let is_settled = members.len() > MANY || !self.peers.is_ramping.load(Relaxed);
+        let may_draw = is_settled && refused.is_empty() && !attempt.is_repeat();
         // All are looked at once in as many calls as there are endpoints, which costs each call little.
-        let looks_at_all =
-            || !may_draw || members.len() <= MANY || calls.is_multiple_of(members.len() as u64);
+        let looks_at_all = || !may_draw || calls.is_multiple_of(members.len() as u64);
         let is_warm = self.slow_start(
             || looks_at_all().then(|| available.clone().map(|(_, stats)| stats)),
             key,
