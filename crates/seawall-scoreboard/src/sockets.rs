@@ -131,6 +131,7 @@ impl Work {
             let (start, time) = (Instant::now(), secs(1).div_f64(CAPACITY));
             match self {
                 Self::Spins => while start.elapsed() < time {},
+                #[expect(clippy::disallowed_methods, reason = "blocking is the work")]
                 Self::Blocks => thread::sleep(time * POOL_THREADS),
             }
         };
