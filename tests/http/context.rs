@@ -1,6 +1,6 @@
 //! The presets, and what crosses from one service to the next.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::{Router, extract::Request, response::IntoResponse};
 use http::StatusCode;
@@ -76,7 +76,7 @@ async fn the_last_hop_stops_when_the_callers_time_is_up() {
 async fn a_callers_time_can_start_when_its_upload_ends() {
     let handler = async |body: String| std::future::pending::<String>().await + &body;
     let server = serve(Router::new().fallback(handler), "127.0.0.1").await;
-    let (start, ask) = (Instant::now(), server.post("/").body(trickle(3, ms(200))));
+    let (start, ask) = (tokio::time::Instant::now(), server.post("/").body(trickle(3, ms(200))));
     assert_eq!(ask.header("seawall-context", "after-upload=300").await.status, 504);
     assert!((ms(900)..secs(20)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }

@@ -101,6 +101,20 @@ async fn after_a_sentinel_failover_sharing_resumes_and_the_filter_admits_everyth
 }
 
 #[tokio::test]
+async fn a_filter_rejects_no_key_while_no_sentinel_confirms_the_primary() {
+    let primary = RedisServer::start().await;
+    let sentinel = RedisServer::sentinel(&primary, "").await;
+    let filter = filter(connect(settings(&sentinel.sentinel_url())).await);
+    load(&filter, [1]).await;
+    assert!(!filter.may_exist(2).await);
+
+    sentinel.freeze();
+    eventually("it admits every key", async || filter.may_exist(2).await).await;
+    sentinel.thaw();
+    eventually("it rejects keys again", async || !filter.may_exist(2).await).await;
+}
+
+#[tokio::test]
 async fn a_password_is_used_and_never_shown() {
     let logs = Logs::capture(Level::DEBUG);
     let server = RedisServer::with_config("requirepass SECRET/1").await;

@@ -1,7 +1,10 @@
 //! Redis as a key filter's bitmaps. Plain strings are used, for not every server has Bloom commands.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use fred::types::{FromValue, Value};
+use tokio::time::Instant;
 
 use crate::{
     redis::{
@@ -16,8 +19,15 @@ use crate::{
 const CHUNK: usize = 256 << 10;
 /// The version of the bit positions and the keys' contents.
 const FORMAT: u8 = 1;
+/// A primary that has not been confirmed for this long may have been deposed, and lack the latest keys.
+const CONFIRMED_WITHIN: Duration = Duration::from_secs(3);
 
 impl Redis {
+    fn is_confirmed(&self) -> bool {
+        let since = Instant::now().checked_sub(CONFIRMED_WITHIN);
+        since.is_none_or(|since| self.link().context.listeners.has_heard_since(since))
+    }
+
     async fn on_filter<T: FromValue>(
         &self,
         script: &Script,
@@ -40,6 +50,9 @@ impl FilterStore for Redis {
         Box::pin(async move {
             Ok(match self.on_filter(&script::LOOK_UP, filter, None, values(bits)).await? {
                 (-1, _) => Lookup::Unloaded,
+                (0, _) if !self.is_confirmed() => {
+                    return Err(StoreError::new("the server may no longer be the primary"));
+                }
                 (found, generation) => Lookup::Loaded { present: found == 1i8, generation },
             })
         })
