@@ -1,8 +1,9 @@
 //! The presets, and what crosses from one service to the next.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use axum::{Router, extract::Request, response::IntoResponse};
+use axum::{Router, body::Body, extract::Request, response::IntoResponse};
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use seawall::{
     CallContext, Deadline, bulkhead::Priority, config::StackConfig, prelude::*, stack::Slot,
@@ -29,7 +30,7 @@ async fn tier(next: &Server) -> Server {
         let asking =
             async move { Answer::read(call(&client, get(&url)).await.unwrap()).await.unwrap() };
         let answer = tokio::spawn(CallContext::current().scope(asking)).await.unwrap();
-        (answer.status, answer.text)
+        (answer.status, answer.headers, answer.text)
     };
     serve(Router::new().fallback(handler), "127.0.0.1").await
 }
@@ -79,6 +80,50 @@ async fn a_callers_time_can_start_when_its_upload_ends() {
     let (start, ask) = (tokio::time::Instant::now(), server.post("/").body(trickle(3, ms(200))));
     assert_eq!(ask.header("seawall-context", "after-upload=300").await.status, 504);
     assert!((ms(900)..secs(20)).contains(&start.elapsed()), "{:?}", start.elapsed());
+}
+
+#[tokio::test]
+async fn that_time_cuts_neither_a_late_reader_nor_a_call_that_is_made_during_the_upload() {
+    let slow =
+        serve(Router::new().fallback(async || tokio::time::sleep(ms(700)).await), "127.0.0.1")
+            .await;
+    let (client, url) = (Stack::client().build().unwrap().http().layer(client()), slow.url("/"));
+    let handler = async move |request: Request| {
+        let status = call(&client, get(&url)).await.unwrap().status();
+        (status, axum::body::to_bytes(request.into_body(), 9).await.unwrap())
+    };
+    let server = serve(Router::new().fallback(handler), "127.0.0.1").await;
+    let ask = server.post("/").body(trickle(3, ms(400)));
+    assert_eq!(ask.header("seawall-context", "after-upload=500").await.status, 200);
+}
+
+#[tokio::test]
+async fn the_context_can_be_carried_into_a_responses_stream() {
+    let handler = async |request| {
+        let context = CallContext::current();
+        let mut parts = stream::once(async { Ok::<_, Infallible>(describe(request)) }).boxed();
+        Body::from_stream(stream::poll_fn(move |cx| {
+            context.sync_scope(|| parts.poll_next_unpin(cx))
+        }))
+    };
+    let server = serve(Router::new().fallback(handler), "127.0.0.1").await;
+    let answer = server.get("/").header("seawall-context", "timeout=5000, priority=low").await;
+    assert_eq!(answer.text, "true Some(Low) false");
+}
+
+#[tokio::test]
+async fn only_the_first_tier_waits_for_a_pushback_that_the_others_pass_on() {
+    let calls = Calls::default();
+    let counted = calls.clone();
+    let shed = async move || {
+        counted.enter();
+        (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "1")])
+    };
+    let last = serve(Router::new().fallback(shed), "127.0.0.1").await;
+    let second = tier(&last).await;
+    let (first, start) = (tier(&second).await, tokio::time::Instant::now());
+    assert_eq!((first.get("/").await.status.as_u16(), calls.count()), (503, 3));
+    assert!((secs(2)..secs(7)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
 
 #[tokio::test]

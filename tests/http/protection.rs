@@ -58,13 +58,20 @@ async fn after_a_load_has_gone_on_in_vain_only_those_that_others_want_go_on() {
         sleep(secs(5)).await;
     }
 
-    let wanted = "/d?delay=3000&cache-control=max-age=60";
-    tokio::join!(leave(wanted), async {
-        sleep(ms(500)).await;
-        leave(wanted).await
-    });
+    let asked_again = "/e?delay=3000&cache-control=max-age=60";
+    for is_stored in [false, false, true] {
+        assert_eq!(leave(asked_again).await, !is_stored);
+        sleep(secs(5)).await;
+    }
+    assert!(leave("/f?delay=3000&cache-control=no-store").await);
     sleep(secs(5)).await;
-    assert!(!leave(wanted).await);
+
+    let wanted = "/d?delay=3000&cache-control=max-age=60";
+    let waiter = async {
+        sleep(ms(500)).await;
+        timeout(secs(3), call(&app, site::get(wanted))).await.is_ok()
+    };
+    assert_eq!(tokio::join!(leave(wanted), waiter), (true, true));
 }
 
 #[tokio::test(start_paused = true)]

@@ -357,3 +357,27 @@ async fn time_in_a_queue_further_in_is_not_the_services() {
     call(&service, Job::HANG).await.unwrap_err();
     assert_eq!(breaker.handle().state(), State::Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outer_circuits_probe_passes_an_inner_one_once_however_far_it_fans_out() {
+    let origin = Origin::new();
+    let inner = Breaker::builder().build().unwrap().layer(origin.clone());
+    let fan_out = tower::service_fn(move |(job, calls): (Job, usize)| {
+        let all: Vec<_> = (0..calls).map(|_| call(&inner, job)).collect();
+        async {
+            futures_util::future::join_all(all).await.pop().unwrap().map_err(|_| "down".into())
+        }
+    });
+    let outer = Breaker::builder().build().unwrap().layer(fan_out);
+    let reached = async |calls, request| {
+        let before = origin.calls.count();
+        for _ in 0..calls {
+            let _: Result<_, tower::BoxError> = call(&outer, request).await;
+            tokio::time::sleep(ms(10)).await;
+        }
+        origin.calls.count() - before
+    };
+    reached(500, (Job::FAIL, 1)).await;
+    assert!((15..=20).contains(&reached(500, (Job::FAIL, 5)).await));
+    assert!(reached(100, (Job::OK, 1)).await >= 75);
+}

@@ -11,7 +11,7 @@ pub trait Chain<Req> {
     /// What a call holds of each.
     type Permits: Permits;
 
-    /// Whether any of them [skips writes](Admission::skips_writes).
+    /// Whether any of them is only [for reads](ForReads).
     fn minds_writes(&self) -> bool;
 
     /// Asks those that have not been asked, until one queues the call or refuses it.
@@ -61,13 +61,13 @@ impl<Req, A: Admission<Req>, R: Chain<Req>> Chain<Req> for (A, R) {
 
     #[inline]
     fn minds_writes(&self) -> bool {
-        self.0.skips_writes() || self.1.minds_writes()
+        self.1.minds_writes()
     }
 
     #[inline]
     fn ask(&self, asking: &Asking<'_, Req>, held: &mut Self::Permits) -> Verdict {
         let (policy, rest) = self;
-        if held.begin_asking() && !(asking.is_write && policy.skips_writes()) {
+        if held.begin_asking() {
             match policy.admit_subject(asking.request, asking.subject) {
                 Decision::Admit(permit) => held.admit(permit),
                 Decision::Skip => {}
@@ -79,5 +79,26 @@ impl<Req, A: Admission<Req>, R: Chain<Req>> Chain<Req> for (A, R) {
             }
         }
         held.with_rest(|permits| rest.ask(asking, permits))
+    }
+}
+
+/// Policies, if there are any, that calls which may change something pass without being asked about.
+#[derive(Clone, Debug)]
+pub struct ForReads<R>(pub Option<R>);
+
+impl<Req, R: Chain<Req>> Chain<Req> for ForReads<R> {
+    type Permits = R::Permits;
+
+    #[inline]
+    fn minds_writes(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline]
+    fn ask(&self, asking: &Asking<'_, Req>, permits: &mut R::Permits) -> Verdict {
+        match &self.0 {
+            Some(policies) if !asking.is_write => policies.ask(asking, permits),
+            _ => Verdict::Admitted,
+        }
     }
 }

@@ -93,11 +93,6 @@ impl<Req, A: Admission<Req>> Admission<Req> for AdmissionLayer<A> {
         self.0.metrics.count(self.0.policy.admit_subject(request, subject))
     }
 
-    #[inline]
-    fn skips_writes(&self) -> bool {
-        self.0.policy.skips_writes()
-    }
-
     fn add_route(&self, route: &str) {
         self.0.metrics.rejected.add_route(route);
     }

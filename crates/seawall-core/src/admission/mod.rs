@@ -34,7 +34,7 @@ mod service;
 use std::sync::Arc;
 
 pub use self::{
-    chain::{Asking, Chain, Verdict},
+    chain::{Asking, Chain, ForReads, Verdict},
     future::AdmissionFuture,
     held::{Held, Permits},
     layer::AdmissionLayer,
@@ -71,14 +71,18 @@ pub trait Admission<Req> {
         self.admit(request)
     }
 
-    /// Whether calls that may change something pass without its being asked.
-    #[inline]
-    fn skips_writes(&self) -> bool {
-        false
-    }
-
     /// Is told of each of a stack's routes that it serves, before any call on that.
     fn add_route(&self, _route: &str) {}
+}
+
+/// No policy at all.
+impl<Req> Admission<Req> for () {
+    type Permit = ();
+
+    #[inline]
+    fn admit(&self, _request: &Req) -> Decision<()> {
+        Decision::Skip
+    }
 }
 
 /// What is to become of a call.

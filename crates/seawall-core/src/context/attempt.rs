@@ -94,16 +94,19 @@ impl Attempt {
     }
 
     /// Whether an earlier attempt went to this endpoint.
+    #[inline]
     pub fn has_tried(&self, endpoint: u32) -> bool {
         self.earlier.contains(&endpoint)
     }
 
     /// Whether an earlier attempt went to any endpoint.
+    #[inline]
     pub fn is_repeat(&self) -> bool {
         self.earlier[0] != 0
     }
 
     /// For a balancer: notes the current attempt's endpoint, whose id is not zero.
+    #[inline]
     pub fn pick(endpoint: u32, has_untried: bool) {
         CURRENT.with_borrow_mut(|current| {
             push(&mut current.attempt.picked, endpoint);
@@ -126,7 +129,8 @@ fn oldest_first(endpoints: Endpoints) -> impl Iterator<Item = u32> {
     endpoints.into_iter().rev().filter(|endpoint| *endpoint != 0)
 }
 
+#[inline]
 fn push(endpoints: &mut Endpoints, latest: u32) {
-    endpoints.rotate_right(1);
+    endpoints.copy_within(..REMEMBERED - 1, 1);
     endpoints[0] = latest;
 }

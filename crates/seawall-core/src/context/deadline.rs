@@ -5,7 +5,7 @@ use std::{fmt::Debug, future::poll_fn, pin::pin, time::Duration};
 use tokio::time::Instant;
 
 use super::{CallContext, Lent, read};
-use crate::Rejection;
+use crate::{Rejection, protocol::Upload};
 
 /// The moment at which the call in progress will be given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,8 +30,8 @@ pub trait PendingDeadline: Debug + Send + Sync {
     /// The deadline, once it can no longer move.
     fn settled(&self) -> Option<Deadline>;
 
-    /// Until then, how long after the body's end it will be.
-    fn after_upload(&self) -> Option<Duration>;
+    /// Until then, how long after the end of `upload` it will be, if that is the body that it waits for.
+    fn after_upload(&self, upload: &Upload) -> Option<Duration>;
 }
 
 impl Deadline {

@@ -110,7 +110,7 @@ impl CallContext {
             is_retried: current.hints.is_retried || current.attempt.can_be_repeated,
             priority: current.hints.priority,
             is_probe: current.hints.is_probe,
-            after_upload: current.pending_deadline.as_ref().and_then(|it| it.after_upload()),
+            after_upload: None,
         };
         read(hints).unwrap_or_default()
     }

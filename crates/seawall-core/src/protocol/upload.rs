@@ -53,6 +53,11 @@ impl Upload {
         }
     }
 
+    /// Whether both follow the same body.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The phase, and the time of the last progress.
     pub fn progress(&self) -> (UploadPhase, Instant) {
         *self.0.lock()

@@ -4,7 +4,7 @@ use seawall_core::{ConfigError, check::Check};
 
 use super::{Balancer, BalancerState, EndpointSet, Strategy};
 use crate::{
-    key::{Extractor, Global, keyed_builder},
+    key::{Extractor, Global, Naming, keyed_builder},
     policy::breaker::{Breaker, BreakerBuilder},
     util::task::Alive,
 };
@@ -94,7 +94,7 @@ impl<K: Extractor> BalancerBuilder<K> {
             "consistent hashing needs a key, and nothing else takes one",
         )?;
         settings.ejection.clone().name(&settings.name).for_endpoint_of(&settings.name).build()?;
-        extractor.read_digests();
+        extractor.name_keys(Naming::Digest);
         let (alive, tasks) = Alive::new();
         Ok(Balancer(Arc::new(BalancerState {
             endpoints: Arc::new(EndpointSet::new(settings)),

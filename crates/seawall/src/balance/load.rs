@@ -27,9 +27,11 @@ pub(super) struct Tick {
 
 impl Tick {
     /// How much of a record from `then` still counts.
+    #[inline]
     fn kept_since(self, then: Self) -> f64 {
-        let in_calls = self.calls.saturating_sub(then.calls) as f64 / MEMORY_IN_CALLS;
-        let in_time = self.nanos.saturating_sub(then.nanos) as f64 / MEMORY.as_nanos() as f64;
+        let in_calls = self.calls.saturating_sub(then.calls) as f64 * MEMORY_IN_CALLS.recip();
+        let in_time =
+            self.nanos.saturating_sub(then.nanos) as f64 * (MEMORY.as_nanos() as f64).recip();
         let age = in_time.min(in_calls);
         if age < LINEAR_BELOW { 1.0 - age } else { (-age).exp() }
     }
@@ -45,6 +47,7 @@ pub(super) struct PeakEwma {
 
 impl PeakEwma {
     /// In seconds. `None` before its first success.
+    #[inline]
     pub(super) fn latency(&self, now: Tick) -> Option<f64> {
         self.latency.map(|(latency, then)| latency * now.kept_since(then))
     }
@@ -55,6 +58,7 @@ impl PeakEwma {
     }
 
     /// How many times its load counts, for the calls that it has lately failed or refused.
+    #[inline]
     pub(super) fn penalty_factor(&self, now: Tick) -> f64 {
         let penalties = self.penalties(now);
         if penalties > 1.0 { PENALTY_FACTOR.powf(penalties - 1.0) } else { 1.0 }

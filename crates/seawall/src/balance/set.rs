@@ -24,7 +24,7 @@ use super::{
     outlier::Peers,
     strategy::Chooser,
 };
-use crate::key::Digest;
+use crate::{key::Digest, policy::breaker::Admitted};
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
@@ -132,12 +132,28 @@ impl<S> EndpointSet<S> {
     }
 
     /// `None` only if there is no endpoint but those that have `refused` the call.
+    #[inline]
     pub(super) fn pick(&self, key: Option<Digest>, refused: &[u32]) -> Option<(S, EndpointPermit)>
     where
         S: Clone,
     {
-        let (members, attempt) = (self.members.load(), Attempt::current());
-        let (calls, now) = (self.peers.calls.fetch_add(1, Relaxed), Instant::now());
+        let (members, now) = (self.members.load(), Instant::now());
+        let (index, entry) = self.select(&members, key, refused, now)?;
+        let Endpoint { service, stats } = &*members[index];
+        let (peers, ticket) = (self.peers.clone(), stats.breaker.ticket(entry));
+        let permit = EndpointPermit::new(stats.clone(), peers, ticket, key, now);
+        Some((service.lock().clone(), permit))
+    }
+
+    /// Gives the endpoint's index, and how its breaker has admitted the call, unless it is a last resort.
+    fn select(
+        &self,
+        members: &Members<S>,
+        key: Option<Digest>,
+        refused: &[u32],
+        now: Instant,
+    ) -> Option<(usize, Option<Admitted>)> {
+        let (attempt, calls) = (Attempt::current(), self.peers.calls.fetch_add(1, Relaxed));
         let tick = self.peers.tick(now);
         let all = members.iter().map(|member| &*member.stats).enumerate();
         let all = all.filter(|(_, stats)| !refused.contains(&stats.id));
@@ -163,7 +179,7 @@ impl<S> EndpointSet<S> {
                 Some(&*members[index].stats)
                     .filter(|it| it.is_healthy() && is_ready(it) && is_warm(it))
             };
-            self.chooser.draw(self.settings.strategy, &members, candidate, key, tick)
+            self.chooser.draw(self.settings.strategy, members, candidate, key, tick)
         };
         let admit = |_| {
             let warm = || available.clone().filter(|(_, stats)| is_warm(stats));
@@ -173,26 +189,20 @@ impl<S> EndpointSet<S> {
             let index = index.or_else(|| {
                 self.choose(available.clone().filter(|_| may_draw), key, &attempt, tick)
             })?;
-            Some((index, members[index].stats.breaker.admit().ok()?))
+            Some((index, Some(members[index].stats.breaker.enter()?)))
         };
         // Whether to stop calling altogether is for a breaker further out to decide.
         let last_resort = || {
             let index = self
                 .choose(healthy.clone(), key, &attempt, tick)
                 .or_else(|| self.choose(all.clone(), key, &attempt, tick))?;
-            let breaker = &members[index].stats.breaker;
-            Some((index, breaker.admit().unwrap_or_else(|_| breaker.bypass())))
+            Some((index, members[index].stats.breaker.enter()))
         };
-        let (index, ticket) = (0..CHOICES).find_map(admit).or_else(last_resort)?;
-
-        let Endpoint { service, stats } = &*members[index];
+        let (index, entry) = (0..CHOICES).find_map(admit).or_else(last_resort)?;
         let has_untried =
             available.clone().any(|(other, stats)| other != index && !attempt.has_tried(stats.id));
-        Attempt::pick(stats.id, has_untried);
-        Some((
-            service.lock().clone(),
-            EndpointPermit::new(stats.clone(), self.peers.clone(), ticket, key, now),
-        ))
+        Attempt::pick(members[index].stats.id, has_untried);
+        Some((index, entry))
     }
 
     /// Says which endpoints are warm enough for this call. One that is warming up is so for a growing

@@ -126,7 +126,7 @@ fn is_less_loaded(one: &EndpointStats, other: &EndpointStats, now: Tick) -> bool
     let (own, others) = own.zip(others).unwrap_or((1.0, 1.0));
     let load = |stats: &EndpointStats, latency: f64, penalty: f64| {
         latency.max(1e-6) * penalty * (stats.in_flight.load(Relaxed) + 1) as f64
-            / f64::from(stats.weight.get())
     };
-    load(one, own, own_penalty) < load(other, others, others_penalty)
+    let weight = |stats: &EndpointStats| f64::from(stats.weight.get());
+    load(one, own, own_penalty) * weight(other) < load(other, others, others_penalty) * weight(one)
 }

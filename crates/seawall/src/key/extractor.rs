@@ -44,11 +44,22 @@ pub struct KeyInfo {
     pub(crate) has_key: bool,
     /// The size of the key's type, if it comes from one closure of the user's.
     pub(crate) size: Option<usize>,
-    /// Whether keys also need a name that other instances agree on.
-    needs_digests: bool,
+    naming: Naming,
     uses_stand_in: bool,
     /// A bad setting that was given along with a closure.
     pub(crate) fault: Option<BadSetting>,
+}
+
+/// What a layer needs to know a key by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Naming {
+    /// An id, which holds within the process.
+    #[default]
+    Local,
+    /// A digest, which other instances agree on.
+    Digest,
+    /// A digest, and an id from which that can be had again.
+    Shared,
 }
 
 /// Whether a layer applies to a request. Of several answers, the latest in this list holds.
@@ -89,10 +100,10 @@ impl<T> PerRequest<T> {
     fn read(&self, request: &T) -> RequestKey {
         let (id, digest) = if self.parts.is_empty() {
             (None, None)
-        } else if self.info.needs_digests {
+        } else if self.info.naming != Naming::Local {
             let mut digester = Digester::of_key();
             let digest = self.write_key(request, &mut digester).then(|| digester.digest());
-            (digest.map(KeyId::of_shared), digest)
+            (digest.filter(|_| self.info.naming == Naming::Shared).map(KeyId::of_shared), digest)
         } else {
             let mut hasher = Widening(KeyId::hasher());
             (self.write_key(request, &mut hasher).then(|| KeyId::finish(&hasher.0)), None)
@@ -222,8 +233,8 @@ pub trait Extractor: Clone + Send + Sync {
         None
     }
 
-    /// Has each key read as a digest too, for a shared store.
-    fn read_digests(&mut self) {}
+    /// Says what its keys must be known by.
+    fn name_keys(&mut self, _naming: Naming) {}
 
     /// Keys a request that lacks its key by what else is known of its caller.
     fn use_stand_in(&mut self) {}
@@ -246,8 +257,8 @@ impl<T> Extractor for PerRequest<T> {
         Some(Self { service, ..self.clone() })
     }
 
-    fn read_digests(&mut self) {
-        self.info.needs_digests = true;
+    fn name_keys(&mut self, naming: Naming) {
+        self.info.naming = naming;
     }
 
     fn use_stand_in(&mut self) {

@@ -180,6 +180,10 @@ impl Permit for Permits {
         self.0.iter().map(|permit| permit.quotas()).find(|all| !all.is_empty()).unwrap_or_default()
     }
 
+    fn is_probe(&self) -> bool {
+        self.0.iter().any(|permit| permit.is_probe())
+    }
+
     fn cost_sink(&self) -> Option<Weak<dyn CostSink>> {
         self.0.iter().find_map(|permit| permit.cost_sink())
     }

@@ -229,14 +229,6 @@ impl<T, A: Admission<T>> Admission<T> for Optional<A> {
         }
     }
 
-    #[inline]
-    fn skips_writes(&self) -> bool {
-        match self {
-            Self::Fixed(policy) => policy.as_ref().is_some_and(A::skips_writes),
-            Self::Live(policy) => policy.load().as_deref().is_some_and(A::skips_writes),
-        }
-    }
-
     fn add_route(&self, route: &str) {
         match self {
             Self::Fixed(policy) => policy.iter().for_each(|policy| policy.add_route(route)),

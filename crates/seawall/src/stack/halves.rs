@@ -1,7 +1,7 @@
 //! The order of a stack's layers: those round a whole call, and inside them those round each attempt.
 
 use seawall_core::{
-    admission::AdmissionService,
+    admission::{AdmissionService, ForReads},
     opaque_debug,
     policy::Policy,
     protocol::{Plain, ProtocolKind},
@@ -25,7 +25,7 @@ use crate::{
 type Limit<T> = Optional<RateLimit<PerRequest<T>>>;
 type AfterBreaker<T> =
     (Optional<Throttle>, (Limit<T>, (CustomList<T>, (Optional<Bulkhead<PerRequest<T>>>, ()))));
-type AfterClientLimit<T> = (CustomList<T>, (Optional<KeyFilterLayer<T>>, ()));
+type AfterClientLimit<T> = (CustomList<T>, ForReads<(KeyFilterLayer<T>, ())>);
 pub(super) type RoundAttempt<T, S, P> = AdmissionService<
     Under<Timeout<PerRequest<T>>, Under<ChaosSlot, S, P>, P>,
     Optional<Breaker<PerRequest<T>>>,
@@ -75,7 +75,10 @@ impl<T, C: Policy, F: Policy, R: Policy> Stack<T, C, F, R> {
         let service = self.cache.apply(service, protocol.clone());
         let service = self.fallback.apply(service, protocol.clone());
         let limit = guards.client_limit.map_fixed(|it| it.for_service(id));
-        let rest = (guards.for_calls.clone(), (guards.key_filter.clone(), ()));
+        let rest = (
+            guards.for_calls.clone(),
+            ForReads(guards.key_filter.get().map(|filter| (filter, ()))),
+        );
         let service = AdmissionService::chained(service, (limit, rest), protocol.clone());
         guards.timeout.for_calls().apply(service, protocol.clone())
     }

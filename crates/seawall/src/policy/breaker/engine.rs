@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    CallContext, Rejection,
+    Rejection,
     protocol::{Subject, Upload, UploadPhase},
 };
 use tokio::time::Instant;
@@ -51,7 +51,7 @@ impl State {
 
 /// Names one admitted call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Admitted {
+pub(crate) enum Admitted {
     /// Admitted while closed. It counts only if the circuit has not changed state since.
     Ordinary {
         generation: u64,
@@ -222,10 +222,7 @@ impl StateMachine {
         let ordinary = Admitted::Ordinary { generation };
         let is_bystander = self.is_bystander(subject);
         let pace = |pacer: &mut Pacer| {
-            // A circuit further out has already spared the service all but this call.
-            if !CallContext::inherited().is_probe {
-                pacer.admit(now).map_err(|retry_after| Rejection::CircuitOpen { retry_after })?;
-            }
+            pacer.admit(now).map_err(|retry_after| Rejection::CircuitOpen { retry_after })?;
             Ok(Admitted::Paced { generation })
         };
         let retry_after = match &mut self.phase {

@@ -90,21 +90,22 @@ impl BreakerHandle {
 
     /// Asks to make a call that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Ticket, Rejection> {
-        let mut ticket = self.admit()?;
+        let mut ticket = self.circuits.with(self.key, |circuit| Circuit::admit(circuit, None))?;
         ticket.start_alone(None, Instant::now());
         Ok(ticket)
     }
 
-    /// A ticket that is still to be started.
+    /// Admits a call, which must then be given its [`ticket`](Self::ticket).
     #[inline]
-    pub(crate) fn admit(&self) -> Result<Ticket, Rejection> {
-        self.circuits.with(self.key, |circuit| Circuit::admit(circuit, None))
+    pub(crate) fn enter(&self) -> Option<Admitted> {
+        self.circuits.with(self.key, |circuit| circuit.enter(None).ok())
     }
 
-    /// A ticket for a call that is made although the circuit is open. It judges the call, which does not count.
-    pub(crate) fn bypass(&self) -> Ticket {
-        let entry = Admitted::Ordinary { generation: u64::MAX };
-        self.circuits.with(self.key, |circuit| Ticket::new(circuit.clone(), entry, None))
+    /// It is still to be started. For a call that was not admitted, it judges the call, which does not count.
+    #[inline]
+    pub(crate) fn ticket(&self, entry: Option<Admitted>) -> Ticket {
+        let entry = entry.unwrap_or(Admitted::Ordinary { generation: u64::MAX });
+        Ticket::new(self.circuits.with(self.key, Arc::clone), entry, None)
     }
 
     pub(crate) fn trip(&self) {

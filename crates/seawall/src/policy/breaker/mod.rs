@@ -99,7 +99,9 @@ use seawall_core::{
     watch::{Visit, Watched},
 };
 
-pub(crate) use self::{circuits::Circuits, service::BreakerService, settings::Settings};
+pub(crate) use self::{
+    circuits::Circuits, engine::Admitted, service::BreakerService, settings::Settings,
+};
 pub use self::{
     engine::State,
     handle::{BreakerHandle, Transition, Transitions},

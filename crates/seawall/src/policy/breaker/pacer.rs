@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use seawall_core::CallContext;
 use tokio::time::Instant;
 
 use crate::util::time::after;
@@ -12,6 +13,9 @@ const MAX_GAP: u32 = 24;
 /// Where calls are few, one is let through after this long, for as long as the budget lasts.
 const PAUSE: Duration = Duration::from_secs(4);
 const PAUSE_OVER_BUDGET: Duration = Duration::from_secs(30);
+/// A probe from a circuit further out goes on sooner, or each tier would pass only one in many of the
+/// last one's. Not all go on, since one may fan out to hundreds.
+const PAUSE_FOR_PROBES: Duration = Duration::from_millis(200);
 /// The budget is in refused calls, of which each probe costs this many. So in a long outage the
 /// service is spared more than nine calls in ten.
 const PROBE_COST: u32 = 16;
@@ -34,11 +38,11 @@ impl Pacer {
 
     /// An error is the most time until the next probe.
     pub(super) fn admit(&mut self, now: Instant) -> Result<(), Duration> {
-        let due = after(
-            self.last_probe,
-            if self.budget < PROBE_COST { PAUSE_OVER_BUDGET } else { PAUSE },
-        );
-        if self.refused < self.gap && now < due {
+        let pause = if self.budget < PROBE_COST { PAUSE_OVER_BUDGET } else { PAUSE };
+        let due = after(self.last_probe, pause);
+        let is_probe =
+            CallContext::inherited().is_probe && now - self.last_probe >= PAUSE_FOR_PROBES;
+        if self.refused < self.gap && now < due && !is_probe {
             (self.refused, self.budget) = (self.refused + 1, (self.budget + 1).min(FULL_BUDGET));
             return Err(due - now);
         }

@@ -11,7 +11,7 @@ pub(super) struct Arrivals {
     /// Calls a second before these. It is zero for a service that has only just started.
     pub(super) usual_rate: f64,
     since: Instant,
-    count: f64,
+    pub(super) count: f64,
 }
 
 impl Arrivals {

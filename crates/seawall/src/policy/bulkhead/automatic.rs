@@ -22,6 +22,8 @@ const RANGE: Range = Range { min: 2, max: 1 << 20 };
 /// poll. It then gives its permit up, and is no sample.
 const LEASE_FACTOR: f64 = 10.0;
 const LEAST_LEASE: Duration = Duration::from_millis(50);
+/// Calls that do not end are taken for long polls, up to this many times the usual number of those.
+const LONG_POLL_MARGIN: f64 = 2.5;
 /// The limit is lifted if half of so many successes are slow.
 const TRIAL_CALLS: u32 = 6;
 /// It is also lifted once it has held nothing back for so many windows.
@@ -104,7 +106,9 @@ impl Automatic {
     #[inline]
     fn advance(&mut self, now: Instant) {
         if let Some(limited) = &mut self.limited {
-            limited.permit_time.advance(self.unlimited + self.admitted, now);
+            let long_polls = self.detector.long_polls() * LONG_POLL_MARGIN;
+            let in_flight = (self.unlimited + self.admitted) as f64;
+            limited.permit_time.advance((in_flight - long_polls).max(0.0), now);
         }
     }
 
@@ -194,7 +198,10 @@ impl Automatic {
         }
         let usual = limited.permit_time.usual(limited.controller.baseline());
         if outcome != Outcome::Success && took > usual.mul_f64(SLOW) {
-            limited.permit_time.lost(took, now);
+            // A long poll has held nothing but its permit, and that only for its lease.
+            let may_be_poll = self.detector.long_polls() > 0.0;
+            let counted = if may_be_poll { took.min(usual.mul_f64(LEASE_FACTOR)) } else { took };
+            limited.permit_time.lost(took, counted, now);
             if limited.permit_time.is_mostly_lost() {
                 return self.lift_for_hang();
             }

@@ -8,7 +8,7 @@
 //!
 //! Calls that hang and hold the workers also leave a queue, and a limit would only give them its permits.
 //! Their sign is a stall that ends when a caller gives up, or what was seen under a limit. After that,
-//! while some calls are still lost, the only evidence is that most of them are.
+//! while some calls are still lost, the only evidence is that most are, or that the load has risen.
 
 use std::time::Duration;
 
@@ -37,8 +37,16 @@ pub(super) const STALL: f64 = 8.0;
 /// The hang is over once the calls in flight have succeeded, and at least so many in a row. It takes more if it has recurred.
 const AFTER_A_HANG: u32 = 64;
 const AFTER_MORE_HANGS: u32 = 512;
+/// A success counts as this many while calls are quick.
+const QUICK_AFTER_A_HANG: u32 = 2;
+/// In a hang, it takes so many calls to show that the load has risen too.
+const RISEN_IN_A_HANG: f64 = 128.0;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
+/// Long polls are counted over about so many calls, so that the start of a hang hardly adds to them.
+const LONG_POLL_MEMORY: f64 = 512.0;
+/// As a share of the other calls in flight.
+const FEW_LONG_POLLS: f64 = 0.25;
 /// By chance, calls in flight are often this many times their mean.
 const ROOM: f64 = 1.5;
 /// An alarm that was dismissed is forgotten after so many successes.
@@ -48,9 +56,11 @@ const DOUBTED_FOR: u32 = 48;
 pub(super) struct Detector {
     /// In seconds, over so many calls.
     mean: f64,
-    /// The mean time between successes, in the same way.
+    /// The mean time between successes, while calls are quick.
     gap: f64,
     samples: f64,
+    /// While calls are quick, how many more are in flight than their latency accounts for.
+    long_polls: f64,
     threshold: u32,
     suspicion: Option<Suspicion>,
     dismissed: Option<Dismissed>,
@@ -118,6 +128,7 @@ impl Detector {
             mean: 0.0,
             gap: 0.0,
             samples: 0.0,
+            long_polls: 0.0,
             threshold: FIRST_THRESHOLD,
             suspicion: None,
             dismissed: None,
@@ -142,6 +153,7 @@ impl Detector {
         *self = Self {
             mean,
             gap: self.gap,
+            long_polls: self.long_polls,
             samples: 64.0,
             threshold: (self.threshold * 2).min(MAX_THRESHOLD),
             dismissed: Some(Dismissed { overload, successes: 0 }),
@@ -196,12 +208,13 @@ impl Detector {
             if self.hang_ends_in > 0 { self.losses.saturating_sub(QUICK_CALL) } else { 0 };
         let gap = self.last_success.replace(now).map_or(0.0, |then| (now - then).as_secs_f64());
         let has_hung = std::mem::take(&mut self.has_hung);
-        if has_hung && self.hang_ends_in > 0 {
+        if has_hung && self.hang_ends_in > 0 && self.suspicion.is_some() {
             self.hang_ends_in = AFTER_MORE_HANGS.max(in_flight as u32);
         } else if has_hung && gap.min(took) > self.stall() {
             self.hang_ends_in = AFTER_A_HANG.max(in_flight as u32);
         }
-        self.hang_ends_in = self.hang_ends_in.saturating_sub(1);
+        let progress = if self.suspicion.is_some() { 1 } else { QUICK_AFTER_A_HANG };
+        self.hang_ends_in = self.hang_ends_in.saturating_sub(progress);
         self.dismissed.take_if(|dismissed| {
             dismissed.successes += 1;
             dismissed.successes >= DOUBTED_FOR
@@ -223,7 +236,7 @@ impl Detector {
                 suspicion.recount(now);
             }
             if suspicion.record(took, now)
-                && self.hang_ends_in == 0
+                && (self.hang_ends_in == 0 || suspicion.has_risen_for_long(now))
                 && let Some(overload) = suspicion.verdict(self.threshold, in_flight, now)
             {
                 return Some(self.alarm(overload));
@@ -234,8 +247,11 @@ impl Detector {
         // The mean must move far more slowly than a queue that grows by a few calls in a hundred.
         self.samples = (self.samples + 1.0).min(64.0 * in_flight.max(4.0));
         self.mean += (took - self.mean) / self.samples;
-        if self.hang_ends_in == 0 {
+        if self.hang_ends_in == 0 && (self.suspicion.is_none() || self.samples < FEW_SAMPLES) {
             self.gap += (gap - self.gap) / self.samples;
+            let rate = self.usual_rate();
+            let long_polls = if rate > 0.0 { in_flight - took * rate } else { 0.0 };
+            self.long_polls += (long_polls - self.long_polls) / LONG_POLL_MEMORY;
         }
         None
     }
@@ -243,6 +259,12 @@ impl Detector {
     /// In seconds. The mean itself soon has the calls that waited in it.
     fn baseline(&self) -> f64 {
         self.suspicion.as_ref().map_or(self.mean, |suspicion| suspicion.baseline)
+    }
+
+    /// How many calls are usually in flight for long, and slow no others. A few may be chance, and count as none.
+    pub(super) fn long_polls(&self) -> f64 {
+        let few = (self.usual_rate() * self.mean * FEW_LONG_POLLS).max(1.0);
+        if self.long_polls > few { self.long_polls } else { 0.0 }
     }
 
     fn usual_rate(&self) -> f64 {
@@ -254,11 +276,12 @@ impl Detector {
     }
 
     fn alarm(&mut self, mut overload: Overload) -> Overload {
-        let Self { mean, gap, samples, threshold, .. } = *self;
+        let Self { mean, gap, long_polls, samples, threshold, .. } = *self;
         if samples < FEW_SAMPLES {
             overload.baseline = overload.baseline.max(mean);
         }
-        *self = Self { mean: overload.baseline, gap, samples, threshold, ..Self::new() };
+        *self =
+            Self { mean: overload.baseline, gap, long_polls, samples, threshold, ..Self::new() };
         overload
     }
 }
@@ -275,6 +298,12 @@ impl Suspicion {
         self.peak = took.max(self.peak * PEAK_KEPT);
         (self.successes, self.last_success) = (self.successes + 1.0, now);
         is_slow
+    }
+
+    fn has_risen_for_long(&self, now: Instant) -> bool {
+        self.load.count >= RISEN_IN_A_HANG
+            && self.load.usual_rate > 0.0
+            && self.load.have_risen(now)
     }
 
     fn recount(&mut self, now: Instant) {

@@ -40,9 +40,9 @@ impl PermitTime {
     }
 
     /// So many calls have been in flight since this was last told.
-    pub(super) fn advance(&mut self, in_flight: usize, now: Instant) {
+    pub(super) fn advance(&mut self, in_flight: f64, now: Instant) {
         if let Some(until) = &mut self.busy_until {
-            self.busy += (now - *until).mul_f64(in_flight as f64);
+            self.busy += (now - *until).mul_f64(in_flight);
             *until = now.max(*until);
         }
     }
@@ -73,11 +73,11 @@ impl PermitTime {
         self.latest_start = now.checked_sub(took);
     }
 
-    /// Counts a call that was slow and did not succeed, if a later one has overtaken it. Otherwise the
+    /// Counts some of the time of a call that was slow and did not succeed, if a later one has overtaken it. Otherwise the
     /// whole service may have stood still.
-    pub(super) fn lost(&mut self, took: Duration, now: Instant) {
+    pub(super) fn lost(&mut self, took: Duration, counted: Duration, now: Instant) {
         if self.successes > 0 && self.latest_start.is_some_and(|start| now - start < took) {
-            (self.losses, self.lost) = (self.losses.saturating_add(1), self.lost + took);
+            (self.losses, self.lost) = (self.losses.saturating_add(1), self.lost + counted);
         }
     }
 
@@ -85,7 +85,7 @@ impl PermitTime {
         self.losses >= LOSSES && self.lost > self.useful * FACTOR
     }
 
-    /// Whether calls that do not end are holding much of the service. Long polls look the same.
+    /// Whether calls that do not end are holding much of the service.
     pub(super) fn is_held_up(&self, limit: usize, baseline: Duration) -> bool {
         let usual = self.usual(baseline);
         self.busy > self.useful.mul_f64(HELD_UP) + usual.mul_f64((limit + SLACK) as f64)

@@ -1,10 +1,6 @@
 //! Loads that go on with no caller, within bounds on their number and time.
 
-use std::{
-    hash::Hash,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::HashSet, hash::Hash, time::Duration};
 
 use tokio::time::timeout;
 
@@ -15,19 +11,31 @@ const ABANDONED_LOAD_FACTOR: u32 = 3;
 
 /// After a load has gone on in vain, so many that only their own callers want are dropped.
 const DROPPED_AFTER_WASTE: u32 = 16;
+const REMEMBERED_KEYS: usize = 4096;
 
 /// Whether loads that lose their callers are worth finishing. One whose response cannot be shared
 /// only takes the origin's time from callers who still wait.
 #[derive(Debug, Default)]
-pub(super) struct Waste(AtomicU32);
+pub(super) struct Waste {
+    drops_left: u32,
+    /// The hashes of the keys whose loads have lately been dropped. One that is asked for again goes on.
+    dropped: HashSet<u64>,
+}
 
 impl Waste {
-    pub(super) fn note(&self, was_in_vain: bool) {
-        self.0.store(if was_in_vain { DROPPED_AFTER_WASTE } else { 0 }, Relaxed);
+    pub(super) fn note(&mut self, was_in_vain: bool) {
+        self.drops_left = if was_in_vain { DROPPED_AFTER_WASTE } else { 0 };
     }
 
-    pub(super) fn drops_one(&self) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    pub(super) fn drops(&mut self, key: u64) -> bool {
+        if self.drops_left == 0 || self.dropped.remove(&key) {
+            return false;
+        }
+        if self.dropped.len() == REMEMBERED_KEYS {
+            self.dropped.clear();
+        }
+        self.drops_left -= 1;
+        self.dropped.insert(key)
     }
 }
 

@@ -70,7 +70,7 @@ pub(super) struct Engine<K, V> {
     pub(super) refreshes: Arc<Semaphore>,
     /// For loads whose callers have left, which must not crowd out the refreshes.
     pub(super) abandoned: Arc<Semaphore>,
-    pub(super) waste: Waste,
+    pub(super) waste: parking_lot::Mutex<Waste>,
     pub(super) late_writes: Arc<Semaphore>,
     pub(super) counters: Counters,
     pub(super) owner: Alive,
@@ -134,7 +134,7 @@ where
             flights: Flights::new(settings.waiting()),
             refreshes: Arc::new(Semaphore::new(settings.max_refreshes as usize)),
             abandoned: Arc::new(Semaphore::new(settings.max_refreshes as usize)),
-            waste: Waste::default(),
+            waste: Default::default(),
             late_writes: Arc::new(Semaphore::new(MAX_LATE_WRITES)),
             counters: Counters::new(&name),
             name,

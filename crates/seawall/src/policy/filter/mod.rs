@@ -42,7 +42,7 @@ mod state;
 use std::{fmt::Display, sync::Arc};
 
 use seawall_core::{
-    admission::{Admission, AdmissionLayer, AdmissionService, Decision},
+    admission::{Admission, AdmissionLayer, AdmissionService, Decision, ForReads},
     opaque_debug,
     policy::Policy,
     protocol::ProtocolKind,
@@ -54,7 +54,7 @@ use serde_json::{Value, json};
 pub(crate) use self::state::FilterState;
 pub use self::{builder::KeyFilterBuilder, rebuild::Rebuild};
 use crate::{
-    key::{Digest, Digester, Extract, Extractor, PerRequest},
+    key::{Digest, Digester, Extract, Extractor, Naming, PerRequest},
     store::StoreError,
     util::plain_layer,
 };
@@ -92,7 +92,7 @@ impl KeyFilter {
         extractor.add_key(move |head, hasher| {
             key(head).map(|key| hasher.write(key.to_string().as_bytes()))
         });
-        extractor.read_digests();
+        extractor.name_keys(Naming::Digest);
         let layer = AdmissionLayer::with_causes(
             &self.0.shape.name,
             KeyedFilter { filter: self.clone(), extractor },
@@ -171,10 +171,6 @@ impl<T> Admission<T> for KeyedFilter<T> {
     fn admit(&self, request: &T) -> Decision<()> {
         self.filter.0.admit(self.extractor.key(request).digest)
     }
-
-    fn skips_writes(&self) -> bool {
-        true
-    }
 }
 
 impl<T> KeyFilterLayer<T> {
@@ -198,20 +194,16 @@ impl<T> Admission<T> for KeyFilterLayer<T> {
         self.0.admit(request)
     }
 
-    fn skips_writes(&self) -> bool {
-        self.0.skips_writes()
-    }
-
     fn add_route(&self, route: &str) {
         self.0.add_route(route);
     }
 }
 
 impl<T> Policy for KeyFilterLayer<T> {
-    type Service<S, P> = AdmissionService<S, Self, P>;
+    type Service<S, P> = AdmissionService<S, (), P, ForReads<(Self, ())>>;
 
     fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        AdmissionService::new(inner, self.clone(), protocol)
+        AdmissionService::chained(inner, ((), ForReads(Some((self.clone(), ())))), protocol)
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     settings::{Algorithm, Settings},
 };
 use crate::{
-    key::{Extract, Extractor, Global, Keyed, KeyedExt, PerRequest},
+    key::{Extract, Extractor, Global, Keyed, KeyedExt, Naming, PerRequest},
     store::LimitStore,
 };
 
@@ -215,7 +215,7 @@ impl<K: Extractor> RateLimitBuilder<K> {
             check.that("shared", settings.has_quotas() || !is_one_of_several, problem)?;
             if settings.store.is_some() {
                 check.shared_name(settings.is_named)?;
-                extractor.key.read_digests();
+                extractor.key.name_keys(Naming::Shared);
                 settings.key_size = extractor.key.info().size;
             }
             extractor.key.use_stand_in();

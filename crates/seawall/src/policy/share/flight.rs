@@ -109,6 +109,17 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
         self.enter(key, 0).map(|(member, _)| Leadership(member))
     }
 
+    pub(crate) fn has_waiters(&self, FlightId { hash, id }: FlightId) -> bool {
+        let flights = &self.shard(hash).lock().flights;
+        flights.find(hash, |flight| flight.id == id).is_some_and(|flight| flight.members > 1)
+    }
+
+    #[inline]
+    fn shard(&self, hash: u64) -> &SharedShard<K, T> {
+        // The table uses the lowest and highest bits.
+        &self.shards[(hash >> 32) as usize % SHARDS]
+    }
+
     /// How many flights are under way, and how many callers are in them.
     pub(crate) fn count(&self) -> (usize, usize) {
         self.shards.iter().fold((0, 0), |(flights, members), shard| {
@@ -123,8 +134,7 @@ impl<K: Hash + Eq, T: Clone> Flights<K, T> {
     #[inline]
     fn enter(&self, key: K, max_waiters: usize) -> Option<Entered<K, T>> {
         let hash = self.hasher.hash_one(&key);
-        // The table uses the lowest and highest bits.
-        let shard = &self.shards[(hash >> 32) as usize % SHARDS];
+        let shard = self.shard(hash);
         let mut locked = shard.lock();
         let (id, waiters) = match locked.flights.find_mut(hash, |flight| flight.key == key) {
             Some(flight) if flight.members > max_waiters => return None,
@@ -174,7 +184,20 @@ impl<K, T> Drop for Member<K, T> {
 /// The duty to complete a flight. If it is dropped instead, one waiter takes it over.
 pub(crate) struct Leadership<K, T>(Member<K, T>);
 
+/// Names one flight.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FlightId {
+    /// That of its key.
+    pub(crate) hash: u64,
+    id: u64,
+}
+
 impl<K, T> Leadership<K, T> {
+    #[inline]
+    pub(crate) fn flight(&self) -> FlightId {
+        FlightId { hash: self.0.hash, id: self.0.id }
+    }
+
     /// Ends the flight. `result` runs only if someone has waited.
     #[inline]
     pub(crate) fn complete(mut self, result: impl FnOnce() -> T) {

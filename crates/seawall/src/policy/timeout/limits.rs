@@ -9,7 +9,7 @@ use std::{
 
 use seawall_core::{
     CallContext, Rejection,
-    context::{Inherited, PendingDeadline, SetBy},
+    context::{Hints, Inherited, PendingDeadline, SetBy},
     protocol::{Upload, UploadPhase},
 };
 use tokio::time::{Instant, Sleep};
@@ -19,6 +19,8 @@ use crate::util::{
     alarm::poll_alarm,
     time::{FOREVER, after},
 };
+
+const TICK: Duration = Duration::from_millis(1);
 
 /// The time limits of one call, up to the head of its response.
 #[derive(Debug)]
@@ -90,11 +92,18 @@ impl TimeLimits {
     #[inline]
     fn next_look(&self, deadline: Deadline) -> Instant {
         match &self.moving {
-            Some(moving) => {
-                deadline.instant().min(after(Instant::now(), moving.response.min(moving.idle)))
-            }
+            Some(moving) => deadline
+                .instant()
+                .min(after(Instant::now(), moving.response.min(moving.idle).max(TICK))),
             None => deadline.instant(),
         }
+    }
+
+    /// What to tell the next service, from inside [`scope`](Self::scope).
+    pub(super) fn outgoing(&self) -> Hints {
+        let after_upload =
+            self.moving.as_ref().and_then(|moving| moving.after_upload(&moving.upload));
+        Hints { after_upload, ..CallContext::outgoing() }
     }
 
     /// Makes these the current limits while `work` runs.
@@ -112,9 +121,10 @@ impl PendingDeadline for UploadLimits {
         Deadline::earlier(is_settled(phase).then_some(at), outer)
     }
 
-    fn after_upload(&self) -> Option<Duration> {
-        let is_known = self.response < FOREVER && !is_settled(self.upload.progress().0);
-        let outer = self.outer.as_ref().and_then(|outer| outer.after_upload());
+    fn after_upload(&self, upload: &Upload) -> Option<Duration> {
+        let is_known =
+            self.response < FOREVER && self.upload.is(upload) && !is_settled(upload.progress().0);
+        let outer = self.outer.as_ref().and_then(|outer| outer.after_upload(upload));
         is_known.then_some(self.response).into_iter().chain(outer).min()
     }
 }
@@ -127,6 +137,10 @@ impl UploadLimits {
     fn deadline(&self) -> (Deadline, UploadPhase) {
         let (phase, progress) = self.upload.progress();
         let (since, limit, set_by) = match phase {
+            // The caller may still be sending.
+            UploadPhase::Unread | UploadPhase::Unseen if self.set_by == SetBy::Caller => {
+                (self.start, FOREVER, SetBy::Caller)
+            }
             UploadPhase::Unread => (self.start, self.response, self.set_by),
             UploadPhase::Unseen => (self.start, self.response, SetBy::Caller),
             UploadPhase::AwaitingCaller => (progress, self.idle, SetBy::UploadIdle),

@@ -187,7 +187,7 @@ where
             || times.must_learn(cardinality);
         let future = limits.scope(|| {
             if *sends_hints {
-                self.protocol.send_hints(&mut request, CallContext::outgoing());
+                self.protocol.send_hints(&mut request, limits.outgoing());
             }
             self.inner.call(request)
         });

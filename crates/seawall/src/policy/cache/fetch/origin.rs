@@ -25,7 +25,7 @@ use crate::{
             entry::{Entry, Freshness},
             load::{Load, Loaded},
         },
-        share::{Ending, Loader, Purpose, Source},
+        share::{Ending, FlightId, Leadership, Loader, Purpose, Source},
     },
     util::{counter::Counter, time::after},
 };
@@ -56,10 +56,12 @@ where
         self.last_good = load.basis.clone().or(self.last_good.take());
         let (got_stale, caller) = oneshot::channel();
         let overdue = overdue(now, caller, engine.time_for(Background::Refresh));
-        let is_wanted = self.waiting_since.is_some() || self.last_good.is_some();
+        // A key that has had a value is known to be worth its load.
+        let doubted =
+            load.lead.as_ref().map(Leadership::flight).filter(|_| self.last_good.is_none());
         let mut loading = Loading {
             future: Some(Box::pin(load.for_caller(run, overdue)) as BoxFuture<_>),
-            detach: |future| abandon(&engine, batch.as_deref(), is_wanted, future),
+            detach: |future| abandon(&engine, batch.as_deref(), doubted, future),
             goes_on: leads && can_detach,
         };
 
@@ -140,19 +142,23 @@ where
     }
 }
 
-/// Goes on with a load that has lost its caller. It `is_wanted` if others have asked for its key.
+/// Goes on with a load that has lost its caller. If its flight is `doubted`, others must want it too.
 fn abandon<K, V, T: 'static>(
     engine: &Arc<Engine<K, V>>,
     batch: Option<&Batch>,
-    is_wanted: bool,
+    doubted: Option<FlightId>,
     load: BoxFuture<Loaded<T>>,
 ) where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    if is_wanted || !engine.waste.drops_one() {
+    let alone = doubted.filter(|flight| !engine.flights.has_waiters(*flight));
+    if alone.is_none_or(|flight| !engine.waste.lock().drops(flight.hash)) {
         let noted_by = engine.clone();
-        let load = async move { noted_by.waste.note(load.await.is_unshareable) };
+        let load = async move {
+            let was_in_vain = load.await.is_unshareable;
+            noted_by.waste.lock().note(was_in_vain);
+        };
         detach(engine, batch, Background::Abandoned, load);
     }
 }
