@@ -66,10 +66,10 @@ async fn after_a_load_has_gone_on_in_vain_only_those_that_others_want_go_on() {
     assert!(leave("/f?delay=3000&cache-control=no-store").await);
     sleep(secs(5)).await;
 
-    let wanted = "/d?delay=3000&cache-control=max-age=60";
+    let wanted = "/d?delay=1500&cache-control=max-age=60";
     let waiter = async {
         sleep(ms(500)).await;
-        timeout(secs(3), call(&app, site::get(wanted))).await.is_ok()
+        timeout(ms(1300), call(&app, site::get(wanted))).await.is_ok()
     };
     assert_eq!(tokio::join!(leave(wanted), waiter), (true, true));
 }

@@ -57,17 +57,11 @@ impl<'a> Score<'a> {
 
     pub(super) fn shortfall(&self) -> Option<String> {
         let [nothing, guarded, _] = self.shares();
-        if self.margin() < 0.0 {
-            return Some(
-                if guarded < nothing - TOLERATED_HARM {
-                    "worse than nothing"
-                } else {
-                    "short of the best"
-                }
-                .into(),
-            );
-        }
-        self.run.scenario.bounds.iter().find_map(|bound| self.miss(bound))
+        let is_harmful = guarded < nothing - TOLERATED_HARM;
+        let share = if is_harmful { "worse than nothing" } else { "short of the best" };
+        let share = (self.margin() < 0.0).then(|| share.to_owned());
+        let bounds = self.run.scenario.bounds.iter().filter_map(|bound| self.miss(bound));
+        share.into_iter().chain(bounds).reduce(|all, miss| format!("{all}; {miss}"))
     }
 
     fn miss(&self, bound: &Bound) -> Option<String> {

@@ -36,6 +36,17 @@ fn without_a_context_tiers_multiply_retries_and_outlast_their_callers() {
 }
 
 #[test]
+fn without_a_context_three_busy_tiers_still_recover_within_seconds() {
+    let scenarios = list::all();
+    let scenario = scenarios.iter().find(|scenario| scenario.name == "three tiers fail").unwrap();
+    let run = Run { scenario, scale: &SCALES[1], protocol: Protocol::Http, seed: 1 };
+    let [nothing, guarded, _] =
+        Score::of(run, &DEFAULTS.replace("send_context = {}", "")).row().shares();
+    let lost = SCALES[1].length.mul_f64((nothing - guarded).max(0.0));
+    assert!(lost < seawall_testkit::secs(8), "the calls of {lost:?}");
+}
+
+#[test]
 fn a_seed_decides_the_figures() {
     let run = || score("one is flaky", "breaker = {}");
     assert_eq!(run(), run());

@@ -50,6 +50,7 @@ struct TargetRun {
 #[derive(Debug, Default)]
 struct FailureRun {
     length: u32,
+    began: Option<Instant>,
     mean_length: f64,
     callers: Suspects,
     targets: Suspects,
@@ -78,13 +79,18 @@ impl FailureRun {
     }
 
     /// Whether the run is now too long to be chance.
-    fn fail(&mut self, subject: Subject) -> bool {
+    fn fail(&mut self, subject: Subject, now: Instant) -> bool {
+        self.began.get_or_insert(now);
         self.length = self.length.saturating_add(1);
         self.has_failed_health |= subject.is_health_check;
         self.callers.add(subject.caller);
         self.targets.add(subject.target);
         self.resources.add(subject.resource);
         f64::from(self.length) >= self.limit()
+    }
+
+    fn pacer(&self, now: Instant) -> Pacer {
+        Pacer::new(self.began.map(|began| (now - began) / self.length), now)
     }
 
     fn succeed(&mut self) {
@@ -112,7 +118,7 @@ impl Adaptive {
     /// Whether the whole circuit should open.
     pub(super) fn fail(&mut self, subject: Option<Subject>, now: Instant) -> bool {
         self.sound.retain(|target| subject.is_some_and(|subject| subject.target != *target));
-        if self.service.fail(subject.unwrap_or_default()) {
+        if self.service.fail(subject.unwrap_or_default(), now) {
             // Targets that each waited for a probe of their own would slow the recovery.
             self.targets.clear();
             return true;
@@ -121,6 +127,11 @@ impl Adaptive {
             self.fail_target(subject, now);
         }
         false
+    }
+
+    /// For the whole circuit, when it opens.
+    pub(super) fn pacer(&self, now: Instant) -> Pacer {
+        self.service.pacer(now)
     }
 
     fn fail_target(&mut self, subject: Subject, now: Instant) {
@@ -151,8 +162,8 @@ impl Adaptive {
             target.began_at = successes;
         }
         target.last_failure = now;
-        if target.run.fail(subject) && successes > target.began_at {
-            target.pacer.get_or_insert_with(|| Pacer::new(now));
+        if target.run.fail(subject, now) && successes > target.began_at {
+            target.pacer.get_or_insert_with(|| target.run.pacer(now));
         }
     }
 

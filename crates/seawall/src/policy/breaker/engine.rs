@@ -349,7 +349,7 @@ impl StateMachine {
 
     fn open(&mut self, now: Instant) {
         self.enter(if self.settings.is_paced() {
-            Phase::Paced(Pacer::new(now))
+            Phase::Paced(self.adaptive.pacer(now))
         } else {
             Phase::Open { until: after(now, self.settings.open_for()) }
         });

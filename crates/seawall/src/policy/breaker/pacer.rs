@@ -29,16 +29,22 @@ pub(super) struct Pacer {
     refused: u32,
     last_probe: Instant,
     budget: u32,
+    /// Whether calls were so frequent when it opened that no budget is needed. If they become few, a
+    /// circuit further out is sparing the service already.
+    was_busy: bool,
 }
 
 impl Pacer {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { gap: FIRST_GAP, refused: 0, last_probe: now, budget: FULL_BUDGET }
+    /// `spacing` is the mean time between the failures that have opened it, if that is known.
+    pub(super) fn new(spacing: Option<Duration>, now: Instant) -> Self {
+        let was_busy = spacing.is_some_and(|spacing| spacing < PAUSE / (2 * PROBE_COST));
+        Self { gap: FIRST_GAP, refused: 0, last_probe: now, budget: FULL_BUDGET, was_busy }
     }
 
     /// An error is the most time until the next probe.
     pub(super) fn admit(&mut self, now: Instant) -> Result<(), Duration> {
-        let pause = if self.budget < PROBE_COST { PAUSE_OVER_BUDGET } else { PAUSE };
+        let pause =
+            if self.budget < PROBE_COST && !self.was_busy { PAUSE_OVER_BUDGET } else { PAUSE };
         let due = after(self.last_probe, pause);
         let is_probe =
             CallContext::inherited().is_probe && now - self.last_probe >= PAUSE_FOR_PROBES;
@@ -47,7 +53,7 @@ impl Pacer {
             return Err(due - now);
         }
         let (gap, budget) = ((self.gap * 2).min(MAX_GAP), self.budget.saturating_sub(PROBE_COST));
-        *self = Self { gap, refused: 0, last_probe: now, budget };
+        *self = Self { gap, refused: 0, last_probe: now, budget, ..*self };
         Ok(())
     }
 

@@ -187,8 +187,7 @@ pub(crate) struct Leadership<K, T>(Member<K, T>);
 /// Names one flight.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FlightId {
-    /// That of its key.
-    pub(crate) hash: u64,
+    hash: u64,
     id: u64,
 }
 

@@ -17,6 +17,7 @@ use tokio::{
 
 use super::{Fetch, stale::Impatience};
 use crate::{
+    key::Digest,
     policy::{
         cache::{
             background::Background,
@@ -25,7 +26,7 @@ use crate::{
             entry::{Entry, Freshness},
             load::{Load, Loaded},
         },
-        share::{Ending, FlightId, Leadership, Loader, Purpose, Source},
+        share::{Ending, FlightId, Loader, Purpose, Source},
     },
     util::{counter::Counter, time::after},
 };
@@ -57,8 +58,8 @@ where
         let (got_stale, caller) = oneshot::channel();
         let overdue = overdue(now, caller, engine.time_for(Background::Refresh));
         // A key that has had a value is known to be worth its load.
-        let doubted =
-            load.lead.as_ref().map(Leadership::flight).filter(|_| self.last_good.is_none());
+        let lead = load.lead.as_ref().filter(|_| self.last_good.is_none());
+        let doubted = lead.map(|lead| (lead.flight(), load.generations.resource()));
         let mut loading = Loading {
             future: Some(Box::pin(load.for_caller(run, overdue)) as BoxFuture<_>),
             detach: |future| abandon(&engine, batch.as_deref(), doubted, future),
@@ -142,18 +143,18 @@ where
     }
 }
 
-/// Goes on with a load that has lost its caller. If its flight is `doubted`, others must want it too.
+/// Goes on with a load that has lost its caller. If its flight and resource are `doubted`, others must want it too.
 fn abandon<K, V, T: 'static>(
     engine: &Arc<Engine<K, V>>,
     batch: Option<&Batch>,
-    doubted: Option<FlightId>,
+    doubted: Option<(FlightId, Digest)>,
     load: BoxFuture<Loaded<T>>,
 ) where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    let alone = doubted.filter(|flight| !engine.flights.has_waiters(*flight));
-    if alone.is_none_or(|flight| !engine.waste.lock().drops(flight.hash)) {
+    let alone = doubted.filter(|(flight, _)| !engine.flights.has_waiters(*flight));
+    if alone.is_none_or(|(_, resource)| !engine.waste.lock().drops(resource)) {
         let noted_by = engine.clone();
         let load = async move {
             let was_in_vain = load.await.is_unshareable;
