@@ -11,7 +11,6 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING},
 };
-use pin_project::pin_project;
 use smallvec::SmallVec;
 use tokio::sync::watch;
 use tower::Service;
@@ -97,7 +96,7 @@ where
             if tunnel.is_some() {
                 tunnel::announce(request.headers_mut());
             }
-            self.inner.call(request)
+            Box::pin(self.inner.call(request))
         });
         ProxyFuture { inner, version, refusal, tunnel }
     }
@@ -145,7 +144,17 @@ fn add_hop(headers: &mut HeaderMap, peer: IpAddr) {
         hops.extend_from_slice(earlier.as_bytes());
         hops.extend_from_slice(b", ");
     }
-    let _ = write!(hops, "{}", peer.to_canonical());
+    match peer.to_canonical() {
+        // The standard library takes several times as long to format one.
+        IpAddr::V4(peer) => {
+            for octet in peer.octets() {
+                hops.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+                hops.push(b'.');
+            }
+            hops.pop();
+        }
+        IpAddr::V6(peer) => _ = write!(hops, "{peer}"),
+    }
     if let Ok(hops) = HeaderValue::from_bytes(&hops) {
         headers.insert(&FORWARDED_FOR, hops);
     }
@@ -164,11 +173,10 @@ fn strip(headers: &mut HeaderMap) {
 }
 
 /// The response future of a [`Proxy`].
-#[pin_project]
 #[derive(Debug)]
 pub struct ProxyFuture<F> {
-    #[pin]
-    inner: Option<F>,
+    /// Boxed, because a stack's future is large and a server moves it several times.
+    inner: Option<Pin<Box<F>>>,
     version: Version,
     refusal: Option<StatusCode>,
     tunnel: Option<Tunnel>,
@@ -178,18 +186,18 @@ impl<F: Future<Output = Result<Response<R>, Err>>, R: Default, Err> Future for P
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let mut response = match this.inner.as_pin_mut() {
-            Some(inner) => ready!(inner.poll(cx))?,
+        let this = self.get_mut();
+        let mut response = match &mut this.inner {
+            Some(inner) => ready!(inner.as_mut().poll(cx))?,
             None => Response::default(),
         };
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let is_tunnel = is_upgrade && this.tunnel.take().is_some_and(|it| it.start(&mut response));
         if is_upgrade && !is_tunnel {
-            (response, *this.refusal) = (Response::default(), Some(StatusCode::BAD_GATEWAY));
+            (response, this.refusal) = (Response::default(), Some(StatusCode::BAD_GATEWAY));
         }
         *response.status_mut() = this.refusal.unwrap_or(response.status());
-        *response.version_mut() = *this.version;
+        *response.version_mut() = this.version;
         let headers = response.headers_mut();
         if has_hop_by_hop(headers) {
             // With both, the length is not the body's (RFC 9112, section 6.3).

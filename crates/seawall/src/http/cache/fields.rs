@@ -1,13 +1,12 @@
 //! What each header means for sharing.
 
-use std::{borrow::Cow, collections::HashSet, iter};
+use std::{borrow::Cow, iter, sync::LazyLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, COOKIE},
 };
-use memchr::memchr2;
 
 use crate::{http::names::Names, key::Reach};
 
@@ -312,7 +311,9 @@ fn end_of_item(text: &[u8]) -> usize {
     let (mut from, mut quoted) = (0, false);
     loop {
         let special = if quoted { b'\\' } else { b',' };
-        let found = text.get(from..).and_then(|rest| memchr2(b'"', special, rest));
+        let found = text
+            .get(from..)
+            .and_then(|rest| rest.iter().position(|byte| *byte == b'"' || *byte == special));
         let Some(at) = found.map(|offset| from + offset) else { return text.len() };
         match text[at] {
             b',' => return at,
@@ -345,11 +346,12 @@ pub(crate) fn nominated(headers: &HeaderMap) -> impl Iterator<Item = HeaderName>
 ///
 /// Each value gets memory of its own, or it would keep a connection's whole read buffer alive.
 pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
+    static FOR_ONE_CALL: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| HOP_BY_HOP.iter().chain(TRACING).copied().collect());
     let nominated: HashSet<_> = nominated(headers).collect();
     let is_personal = |name: &HeaderName| {
         let text = name.as_str();
-        is_hop_by_hop(name)
-            || TRACING.contains(&text)
+        FOR_ONE_CALL.contains(text)
             || ["ratelimit", "x-ratelimit", "x-rate-limit"]
                 .iter()
                 .any(|start| text.starts_with(start))

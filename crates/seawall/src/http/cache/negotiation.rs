@@ -35,7 +35,9 @@ pub(super) fn usual_wording(request: &HeaderMap, name: &HeaderName) -> Option<Wo
 #[inline]
 pub(super) fn can_decode(request: &HeaderMap, response: &HeaderMap) -> bool {
     if !response.contains_key(CONTENT_ENCODING) {
-        return accepts(request, b"identity");
+        // Only a weight can rule out a body with no coding.
+        let mut lines = request.get_all(ACCEPT_ENCODING).iter();
+        return !lines.any(|line| line.as_bytes().contains(&b';')) || accepts(request, b"identity");
     }
     list(response, &CONTENT_ENCODING).all(|coding| accepts(request, coding))
 }

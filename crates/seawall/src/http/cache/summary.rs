@@ -1,9 +1,10 @@
 //! What one pass over a request's headers finds, so that no later step needs another.
 
 use http::{
-    Request,
+    HeaderMap, HeaderValue, Request,
     header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
 };
+use memchr::memchr_iter;
 
 use super::{
     HttpRules, NotShared,
@@ -42,7 +43,7 @@ impl HttpRules {
                 _ => {}
             }
         }
-        let is_stream = is_upgrade || list(headers, &ACCEPT).any(names_event_stream);
+        let is_stream = is_upgrade || asks_for_event_stream(headers);
         Summary {
             class: Class {
                 is_personal: self.is_personal(request, has_credentials),
@@ -52,6 +53,36 @@ impl HttpRules {
             is_proxied,
             bypass: (is_stream.then_some(NotShared::Stream))
                 .or(is_for_the_origin.then_some(NotShared::Request)),
+        }
+    }
+}
+
+/// A browser's `Accept` is long, so it is split only if it has the end of that type's name.
+fn asks_for_event_stream(headers: &HeaderMap) -> bool {
+    const END: &[u8] = b"-stream";
+    let has_end = |line: &HeaderValue| {
+        let line = line.as_bytes();
+        let mut parts = memchr_iter(END[0], line).filter_map(|at| line[at..].get(..END.len()));
+        parts.any(|part| part.eq_ignore_ascii_case(END))
+    };
+    headers.get_all(ACCEPT).iter().any(has_end) && list(headers, &ACCEPT).any(names_event_stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::testing::fields;
+
+    #[test]
+    fn only_the_whole_type_asks_for_an_event_stream() {
+        for (headers, expected) in [
+            ("accept: text/x-a, TEXT/Event-Stream ; q=1", true),
+            ("accept: text/html | accept: text/event-stream", true),
+            ("accept: application/octet-stream, text/event-streams", false),
+            ("accept: a;b=\", text/event-stream,\"", false),
+            ("accept: text/event-", false),
+        ] {
+            assert_eq!(asks_for_event_stream(&fields(headers)), expected, "{headers}");
         }
     }
 }
