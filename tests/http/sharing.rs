@@ -7,11 +7,12 @@ use seawall::prelude::*;
 use seawall_testkit::{
     Calls, Logs, eventually,
     http::{Answer, Server},
-    secs, spawn_all,
+    ms, secs, spawn_all,
 };
+use tokio::time::Instant;
 use tracing::Level;
 
-use crate::site::{STATUS, serve, site};
+use crate::site::{STATUS, get, serve, site};
 
 type Headers = &'static [(&'static str, &'static str)];
 
@@ -221,6 +222,18 @@ async fn two_users_never_get_each_others_body_or_cookie_and_go_on_in_parallel() 
             }
         }
         assert_eq!((calls.count(), calls.peak()), (40, 20));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_of_a_busy_page_that_cannot_be_shared_never_wait_for_each_other_again() {
+    let service = cache().http().layer(site(&Calls::default()));
+    let ask = || service.clone().oneshot(get("/?cache-control=no-store&delay=300"));
+    ask().await.unwrap();
+    for _round in 0..100 {
+        let start = Instant::now();
+        join_all([ask(), ask()]).await;
+        assert_eq!(start.elapsed(), ms(300));
     }
 }
 
