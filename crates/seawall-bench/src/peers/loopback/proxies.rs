@@ -25,7 +25,15 @@ pub(super) fn gateway(setup: &Setup, origin: SocketAddr, tables: &str) -> Result
 }
 
 fn build_gateway() -> Result<PathBuf, BoxError> {
-    let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` sets these, and ring is built anew whenever they change.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo
         .args(["build", "--release", "--locked", "--quiet", "--package=gateway"])
         .arg("--message-format=json-render-diagnostics")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
