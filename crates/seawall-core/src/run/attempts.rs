@@ -1,37 +1,99 @@
 //! The channel between a policy and the closure that it guards.
+//!
+//! Both ends are nearly always in one task. Unlike a general channel, this one then wakes neither.
 
 use std::{
     convert::Infallible,
-    future::pending,
-    pin::Pin,
-    task::{Context, Poll},
+    future::{pending, poll_fn},
+    mem::{replace, take},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
 };
 
-use tokio::sync::{Mutex, mpsc, oneshot};
+use parking_lot::Mutex;
 use tower::Service;
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use crate::{CallContext, Error, Rejection};
 
-/// The context and the span of an attempt that is asked for, and where its result goes.
-type Asked<T, E> = (CallContext, Span, oneshot::Sender<Result<T, E>>);
-
 /// The service that stands in for a closure.
-pub struct Attempts<T, E>(mpsc::UnboundedSender<Asked<T, E>>);
+pub struct Attempts<T, E>(Arc<Mutex<Channel<T, E>>>);
 
 crate::opaque_debug!(Attempts<T, E>);
 
-/// The attempts that have been asked for.
-pub(super) struct AttemptQueue<T, E>(Mutex<mpsc::UnboundedReceiver<Asked<T, E>>>);
+/// The end at which attempts are made.
+pub(super) struct AttemptQueue<T, E>(Arc<Mutex<Channel<T, E>>>);
+
+struct Channel<T, E> {
+    /// In the order in which they were asked for, each with the task that waits for it.
+    attempts: Vec<(Stage<T, E>, Option<Waker>)>,
+    /// Whether one has been asked for or given up since the queue last looked.
+    has_changed: bool,
+    queue_task: Option<Waker>,
+    is_closed: bool,
+}
+
+enum Stage<T, E> {
+    Asked(CallContext, Span),
+    Running,
+    Done(Result<T, E>),
+    /// Its result has been taken, or is no longer wanted.
+    Over,
+}
+
+impl<T, E> Channel<T, E> {
+    fn changed(&mut self) {
+        self.has_changed = true;
+        self.queue_task.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn start_next(&mut self) -> Option<(usize, CallContext, Span)> {
+        let index =
+            self.attempts.iter().position(|(stage, _)| matches!(stage, Stage::Asked(..)))?;
+        match replace(&mut self.attempts[index].0, Stage::Running) {
+            Stage::Asked(context, span) => Some((index, context, span)),
+            _ => None,
+        }
+    }
+}
 
 impl<T, E> Attempts<T, E> {
     pub(super) fn channel() -> (Self, AttemptQueue<T, E>) {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(sender), AttemptQueue(Mutex::new(receiver)))
+        let channel = Channel {
+            attempts: Vec::new(),
+            has_changed: false,
+            queue_task: None,
+            is_closed: false,
+        };
+        let channel = Arc::new(Mutex::new(channel));
+        (Self(channel.clone()), AttemptQueue(channel))
     }
 }
 
 impl<T, E> AttemptQueue<T, E> {
+    /// Polls the policy's call beside the futures that serve its attempts, which nothing else polls.
+    pub(super) fn poll_call<F: Future>(
+        &self,
+        mut call: Pin<&mut F>,
+        servers: &mut [Pin<&mut impl Future<Output = Infallible>>],
+        cx: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        loop {
+            for server in &mut *servers {
+                let Poll::Pending = server.as_mut().poll(cx);
+            }
+            if let Poll::Ready(result) = call.as_mut().poll(cx) {
+                return Poll::Ready(result);
+            }
+            let mut channel = self.0.lock();
+            if !take(&mut channel.has_changed) {
+                channel.queue_task = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        }
+    }
+
     pub(super) async fn serve_once(&self, call: impl AsyncFnOnce() -> Result<T, E>) -> Infallible {
         self.attempt(call).await;
         pending().await
@@ -48,13 +110,38 @@ impl<T, E> AttemptQueue<T, E> {
 
     /// Makes the next attempt that is asked for, and drops it if the policy gives up on it.
     async fn attempt(&self, call: impl AsyncFnOnce() -> Result<T, E>) {
-        let asked = self.0.lock().await.recv().await;
-        let Some((context, span, mut reply)) = asked else { return pending().await };
-        tokio::select! {
-            biased;
-            () = reply.closed() => {}
-            result = context.scope(async { call().await }).instrument(span) => drop(reply.send(result)),
+        let next =
+            |_: &mut Context<'_>| self.0.lock().start_next().map_or(Poll::Pending, Poll::Ready);
+        let (index, context, span) = poll_fn(next).await;
+        let mut running = pin!(context.scope(async { call().await }));
+        poll_fn(|cx| {
+            if matches!(self.0.lock().attempts[index].0, Stage::Running) {
+                let result = ready!(span.in_scope(|| running.as_mut().poll(cx)));
+                self.deliver(index, result, cx.waker());
+            }
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    fn deliver(&self, index: usize, result: Result<T, E>, this_task: &Waker) {
+        if let (stage @ Stage::Running, waiting) = &mut self.0.lock().attempts[index] {
+            *stage = Stage::Done(result);
+            // The policy's call is polled next anyway.
+            waiting
+                .take()
+                .filter(|task| !task.will_wake(this_task))
+                .into_iter()
+                .for_each(Waker::wake);
         }
+    }
+}
+
+impl<T, E> Drop for AttemptQueue<T, E> {
+    fn drop(&mut self) {
+        let mut channel = self.0.lock();
+        channel.is_closed = true;
+        channel.attempts.iter_mut().filter_map(|(_, waiting)| waiting.take()).for_each(Waker::wake);
     }
 }
 
@@ -74,14 +161,20 @@ impl<Req, T, E> Service<Req> for Attempts<T, E> {
     }
 
     fn call(&mut self, _request: Req) -> Self::Future {
-        let (reply, result) = oneshot::channel();
-        _ = self.0.send((CallContext::current(), Span::current(), reply));
-        AttemptFuture(result)
+        let (asked, mut channel) =
+            (Stage::Asked(CallContext::current(), Span::current()), self.0.lock());
+        channel.attempts.push((asked, None));
+        channel.changed();
+        AttemptFuture { channel: Some(self.0.clone()), index: channel.attempts.len() - 1 }
     }
 }
 
 /// The result of one attempt at a closure.
-pub struct AttemptFuture<T, E>(oneshot::Receiver<Result<T, E>>);
+pub struct AttemptFuture<T, E> {
+    /// Until it has its result.
+    channel: Option<Arc<Mutex<Channel<T, E>>>>,
+    index: usize,
+}
 
 crate::opaque_debug!(AttemptFuture<T, E>);
 
@@ -89,10 +182,31 @@ impl<T, E> Future for AttemptFuture<T, E> {
     type Output = Result<T, Error<E>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // The closure goes with its caller, so a cache cannot go on with it in the background.
-        let caller_has_left = Error::Rejected(Rejection::DeadlineExceeded);
-        Pin::new(&mut self.0)
-            .poll(cx)
-            .map(|result| result.map_err(|_| caller_has_left)?.map_err(Error::Inner))
+        let mut channel = crate::dispatch::take(&mut self.channel.as_ref()).lock();
+        let is_closed = channel.is_closed;
+        let (stage, waiting) = &mut channel.attempts[self.index];
+        if !is_closed && !matches!(stage, Stage::Done(_)) {
+            *waiting = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        let stage = replace(stage, Stage::Over);
+        drop(channel);
+        self.channel = None;
+        Poll::Ready(match stage {
+            Stage::Done(result) => result.map_err(Error::Inner),
+            // The closure goes with its caller, so a cache cannot go on with it in the background.
+            _ => Err(Error::Rejected(Rejection::DeadlineExceeded)),
+        })
+    }
+}
+
+impl<T, E> Drop for AttemptFuture<T, E> {
+    fn drop(&mut self) {
+        let Some(channel) = &self.channel else { return };
+        let mut channel = channel.lock();
+        // A result's own `Drop` must not run under the lock.
+        let unwanted = replace(&mut channel.attempts[self.index], (Stage::Over, None));
+        channel.changed();
+        drop((channel, unwanted));
     }
 }

@@ -9,6 +9,8 @@
 mod attempts;
 mod protocol;
 
+use std::{future::poll_fn, pin::pin};
+
 use tower::{Service, ServiceExt, util::Oneshot};
 
 pub use self::{attempts::Attempts, protocol::Closures};
@@ -105,11 +107,9 @@ pub async fn once<Req, T, E>(
     call: impl AsyncFnOnce() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
     let (attempts, queue) = Attempts::channel();
-    tokio::select! {
-        biased;
-        result = policy.guard(attempts, Repeat::Never, request) => result,
-        never = queue.serve_once(call) => match never {},
-    }
+    let mut server = pin!(queue.serve_once(call));
+    let mut guarded = pin!(policy.guard(attempts, Repeat::Never, request));
+    poll_fn(|cx| queue.poll_call(guarded.as_mut(), &mut [server.as_mut()], cx)).await
 }
 
 /// Calls a clone of the closure for each attempt that a policy makes. A hedge has two under way at once.
@@ -119,12 +119,9 @@ pub async fn repeatedly<Req, T, E>(
     call: impl AsyncFnOnce() -> Result<T, E> + Clone,
 ) -> Result<T, Error<E>> {
     let (attempts, queue) = Attempts::channel();
-    tokio::select! {
-        biased;
-        result = policy.guard(attempts, Repeat::Allowed, request) => result,
-        never = queue.serve(call.clone()) => match never {},
-        never = queue.serve(call) => match never {},
-    }
+    let (mut one, mut other) = (pin!(queue.serve(call.clone())), pin!(queue.serve(call)));
+    let mut guarded = pin!(policy.guard(attempts, Repeat::Allowed, request));
+    poll_fn(|cx| queue.poll_call(guarded.as_mut(), &mut [one.as_mut(), other.as_mut()], cx)).await
 }
 
 /// Whether a closure may be called again.

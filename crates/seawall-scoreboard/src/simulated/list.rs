@@ -128,14 +128,14 @@ fn servers() -> Vec<Scenario> {
     let patient = Flow { patience: 30.0, ..flow(Item, 0.3) };
     let long_burst = Flow { volume: Volume::Seconds(4.0), during: 0.5..0.52, ..patient.clone() };
     let (before, after) = (Flow { during: 0.0..0.2, ..flow(Item, 0.5) }, Flow { during: LATER.start..1.0, ..flow(Item, 0.5) });
-    let polls = Flow { volume: Volume::Calls(240), ..rogue(Feed, 0.0) };
+    let polls = rogue(Feed, 0.02);
     let hanging = Flow { during: MIDDLE, is_scored: false, ..flow(Report, 0.03) };
     vec![
         server("a healthy server", &[flow(Item, 0.5), Flow { burst: 50, has_long_tail: true, patience: 9.0, ..flow(Report, 0.5) }]).within(ALL_ANSWERED),
         busy("a server's long burst", &[patient, long_burst]).within(ALL_ANSWERED),
         busy("a server at thrice its load", &[before.clone(), Flow { volume: Volume::Load(3.0), ..after.clone() }]).within(Quick(SETTLED)),
         busy("a server's work gets slower", &[before, Flow { work: 3.0, patience: 3.0, ..after }]),
-        busy("a server with long polls", &[Flow { during: 0.0..0.5, ..flow(Item, 0.8) }, Flow { during: 0.5..1.0, ..flow(Item, 1.2) }, polls]),
+        busy("a server with long polls", &[Flow { during: 0.0..0.5, ..flow(Item, 0.8) }, Flow { during: 0.5..1.0, ..flow(Item, 1.3) }, polls]),
         server("hung calls hold the workers", &[flow(Item, 0.3), hanging]).fault_of(Report, ALWAYS, HoldsWorkers).fault(ALL, ALWAYS, Queues),
     ]
 }

@@ -15,7 +15,7 @@ const PAUSE: Duration = Duration::from_secs(4);
 const PAUSE_OVER_BUDGET: Duration = Duration::from_secs(30);
 /// A probe from a circuit further out goes on sooner, or each tier would pass only one in many of the
 /// last one's. Not all go on, since one may fan out to hundreds.
-const PAUSE_FOR_PROBES: Duration = Duration::from_millis(200);
+const PAUSE_FOR_PROBES: Duration = Duration::from_millis(50);
 /// The budget is in refused calls, of which each probe costs this many. So in a long outage the
 /// service is spared more than nine calls in ten.
 const PROBE_COST: u32 = 16;

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 /// The load has risen if arrivals pass the usual number by so many standard deviations, and by this share.
 const SIGNIFICANT: f64 = 3.0;
-const SHARE: f64 = 0.5;
+const SHARE: f64 = 1.0 / 3.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Arrivals {

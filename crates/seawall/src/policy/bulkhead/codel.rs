@@ -18,10 +18,12 @@ const IDLE_CALLS: usize = 32;
 /// take, counts as lost.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 const LONG_WAIT_TURNS: usize = 8;
-/// Waiting is futile once this share of the calls in excess is lost.
+/// Waiting is futile once this share of the calls in excess is lost, and so many in all. Turning a queue
+/// round loses its oldest calls, which a few losses by chance do not justify.
 const LOST_SHARE: f64 = 0.5;
+const LOST_CALLS: f64 = 16.0;
 /// Fewer losses than this in an interval may be chance.
-const WASTED_TURNS: f64 = 3.0;
+const WASTED_TURNS: f64 = 6.0;
 /// From this load, no call waits longer with the newest first than the last one would in order.
 const STEEP: f64 = 2.0;
 /// A burst can take this long to arrive.
@@ -114,14 +116,16 @@ struct Growth {
     /// The sum of each interval's arrivals less its service, and of the squares of those.
     calls: f64,
     squares: f64,
+    lost: f64,
 }
 
 impl Growth {
     fn new(since: Instant) -> Self {
-        Self { since, intervals: 0.0, served: 0.0, calls: 0.0, squares: 0.0 }
+        Self { since, intervals: 0.0, served: 0.0, calls: 0.0, squares: 0.0, lost: 0.0 }
     }
 
-    fn add(&mut self, Counts { arrived, served, .. }: Counts) {
+    fn add(&mut self, Counts { arrived, served, lost, .. }: Counts) {
+        self.lost += lost;
         if self.served > MEMORY.max(8.0 * served) {
             for sum in [&mut self.intervals, &mut self.served, &mut self.calls, &mut self.squares] {
                 *sum /= 2.0;
@@ -232,8 +236,9 @@ impl Codel {
         self.excess = if latest > 1.0 { latest } else { growth.calls / growth.served };
         let deviations = growth.deviations();
         let is_growing = deviations > NEWEST_FIRST;
-        self.is_futile |=
-            arrived > served && lost >= ((arrived - served) * LOST_SHARE).max(WASTED_TURNS);
+        self.is_futile |= arrived > served
+            && lost >= (arrived - served) * LOST_SHARE
+            && growth.lost >= LOST_CALLS;
         self.is_futile &= deviations > 0.0;
         self.discipline = if !self.is_futile {
             if arrived >= served * STEEP { Discipline::Lifo } else { Discipline::Fifo }

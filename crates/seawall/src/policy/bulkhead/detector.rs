@@ -43,6 +43,8 @@ const QUICK_AFTER_A_HANG: u32 = 2;
 const RISEN_IN_A_HANG: f64 = 128.0;
 /// The first calls to end are the quickest, so with fewer samples the slow ones count in the baseline too.
 const FEW_SAMPLES: f64 = 32.0;
+/// No call counts for more than this many times the mean, or a few long polls would hide any queue.
+const OUTLIER: f64 = 4.0;
 /// Long polls are counted over about so many calls, so that the start of a hang hardly adds to them.
 const LONG_POLL_MEMORY: f64 = 512.0;
 /// As a share of the other calls in flight.
@@ -246,7 +248,8 @@ impl Detector {
         }
         // The mean must move far more slowly than a queue that grows by a few calls in a hundred.
         self.samples = (self.samples + 1.0).min(64.0 * in_flight.max(4.0));
-        self.mean += (took - self.mean) / self.samples;
+        let most = if self.samples < FEW_SAMPLES { took } else { self.mean * OUTLIER };
+        self.mean += (took.min(most) - self.mean) / self.samples;
         if self.hang_ends_in == 0 && (self.suspicion.is_none() || self.samples < FEW_SAMPLES) {
             self.gap += (gap - self.gap) / self.samples;
             let rate = self.usual_rate();
@@ -263,7 +266,7 @@ impl Detector {
 
     /// How many calls are usually in flight for long, and slow no others. A few may be chance, and count as none.
     pub(super) fn long_polls(&self) -> f64 {
-        let few = (self.usual_rate() * self.mean * FEW_LONG_POLLS).max(1.0);
+        let few = (self.usual_rate() * self.mean * FEW_LONG_POLLS).max(0.5);
         if self.long_polls > few { self.long_polls } else { 0.0 }
     }
 

@@ -10,32 +10,26 @@ use crate::key::Digest;
 /// A load that has lost its caller has this many times `refresh_timeout`, since it holds up no other.
 const ABANDONED_LOAD_FACTOR: u32 = 3;
 
-/// After a load has gone on in vain, so many that only their own callers want are dropped.
-const DROPPED_AFTER_WASTE: u32 = 16;
 const REMEMBERED: usize = 4096;
 
 /// Whether loads that lose their callers are worth finishing. One whose response cannot be shared
 /// only takes the origin's time from callers who still wait.
 #[derive(Debug, Default)]
 pub(super) struct Waste {
-    drops_left: u32,
+    /// Of the latest load that has gone on.
+    pub(super) was_in_vain: bool,
     /// The resources whose loads have lately been dropped. One that is asked for again goes on.
     dropped: HashSet<Digest>,
 }
 
 impl Waste {
-    pub(super) fn note(&mut self, was_in_vain: bool) {
-        self.drops_left = if was_in_vain { DROPPED_AFTER_WASTE } else { 0 };
-    }
-
     pub(super) fn drops(&mut self, resource: Digest) -> bool {
-        if self.drops_left == 0 || self.dropped.remove(&resource) {
+        if !self.was_in_vain || self.dropped.remove(&resource) {
             return false;
         }
         if self.dropped.len() == REMEMBERED {
             self.dropped.clear();
         }
-        self.drops_left -= 1;
         self.dropped.insert(resource)
     }
 }

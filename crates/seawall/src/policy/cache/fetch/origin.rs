@@ -158,7 +158,7 @@ fn abandon<K, V, T: 'static>(
         let noted_by = engine.clone();
         let load = async move {
             let was_in_vain = load.await.is_unshareable;
-            noted_by.waste.lock().note(was_in_vain);
+            noted_by.waste.lock().was_in_vain = was_in_vain;
         };
         detach(engine, batch, Background::Abandoned, load);
     }
