@@ -34,6 +34,7 @@ struct Channel<T, E> {
     is_closed: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "every attempt starts as the large one")]
 enum Stage<T, E> {
     Asked(CallContext, Span),
     Running,

@@ -199,8 +199,13 @@ impl<S> EndpointSet<S> {
             Some((index, members[index].stats.breaker.enter()))
         };
         let (index, entry) = (0..CHOICES).find_map(admit).or_else(last_resort)?;
-        let has_untried =
-            available.clone().any(|(other, stats)| other != index && !attempt.has_tried(stats.id));
+        let is_untried = |(other, stats): &(usize, &EndpointStats)| {
+            *other != index && !attempt.has_tried(stats.id)
+        };
+        // Asking whether an ejected endpoint is due a probe takes its lock, so the others come first.
+        let mut untried = healthy.clone().filter(is_untried).map(|(_, stats)| stats);
+        let has_untried = untried.clone().any(|it| it.breaker.is_closed() && is_ready(it))
+            || untried.any(is_ready);
         Attempt::pick(members[index].stats.id, has_untried);
         Some((index, entry))
     }
