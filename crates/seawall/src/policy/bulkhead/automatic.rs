@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::{
     adaptive::{Controller, Range},
     codel::Discipline,
-    detector::{Detector, Overload, SLOW, STALL},
+    detector::{Detector, SLOW, STALL},
+    overload::Overload,
     permit_time::PermitTime,
 };
 
@@ -106,7 +107,7 @@ impl Automatic {
     #[inline]
     fn advance(&mut self, now: Instant) {
         if let Some(limited) = &mut self.limited {
-            let long_polls = self.detector.long_polls() * LONG_POLL_MARGIN;
+            let long_polls = self.detector.usual.long_polls() * LONG_POLL_MARGIN;
             let in_flight = (self.unlimited + self.admitted) as f64;
             limited.permit_time.advance((in_flight - long_polls).max(0.0), now);
         }
@@ -199,7 +200,7 @@ impl Automatic {
         let usual = limited.permit_time.usual(limited.controller.baseline());
         if outcome != Outcome::Success && took > usual.mul_f64(SLOW) {
             // A long poll has held nothing but its permit, and that only for its lease.
-            let may_be_poll = self.detector.long_polls() > 0.0;
+            let may_be_poll = self.detector.usual.long_polls() > 0.0;
             let counted = if may_be_poll { took.min(usual.mul_f64(LEASE_FACTOR)) } else { took };
             limited.permit_time.lost(took, counted, now);
             if limited.permit_time.is_mostly_lost() {

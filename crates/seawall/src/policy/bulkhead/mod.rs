@@ -27,7 +27,8 @@
 //! - A call gives its permit back at the response's head, or after ten times the usual latency, so
 //!   streams, uploads and long polls do not starve short calls.
 //! - When calls hang and hold the service's workers, a limit would starve the rest. It is lifted if they
-//!   take most of its permits' time, or a fifth of the service's while the load has not risen.
+//!   take most of its permits' time, or a fifth of the service's time while the load has not risen.
+//!   Its usual long polls do not count.
 //! - Paths under `/health`, `/healthz`, `/live`, `/livez`, `/ready`, `/readyz` and gRPC's health service pass.
 //! - In a server, it also refuses calls while the runtime has been behind with its tasks for a second.
 //!
@@ -39,8 +40,8 @@
 //! - A burst waits, for up to 30 s. Under a number, a call gives up if the queue stands still for 1 s,
 //!   and for twice as long as calls have been taking.
 //! - An overload has lasted once the queue keeps growing and waiting has become futile: half of the calls in
-//!   excess are being lost anyway, or the oldest has waited 5 s. The newest then go first, as they
-//!   also do while calls come twice as fast as they are served.
+//!   excess are being lost anyway, or the oldest has waited 5 s and eight times as long as calls take.
+//!   The newest then go first, as they also do while calls come twice as fast as they are served.
 //! - After a second of such growth, a call that has been passed over is refused once it has waited a
 //!   quarter of the time that calls take. It waits longer if the queue grows so slowly that its turn may
 //!   yet come, or if calls come in bursts.
@@ -82,7 +83,9 @@ mod compartment_permit;
 mod compartments;
 mod detector;
 mod handle;
+mod hang;
 mod idle_readers;
+mod overload;
 mod permit;
 mod permit_time;
 mod queue;
@@ -91,6 +94,7 @@ mod settings;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod waiter;
 
 use std::sync::Arc;
