@@ -128,7 +128,7 @@ fn servers() -> Vec<Scenario> {
     let patient = Flow { patience: 30.0, ..flow(Item, 0.3) };
     let long_burst = Flow { volume: Volume::Seconds(4.0), during: 0.5..0.52, ..patient.clone() };
     let (before, after) = (Flow { during: 0.0..0.2, ..flow(Item, 0.5) }, Flow { during: LATER.start..1.0, ..flow(Item, 0.5) });
-    let polls = rogue(Feed, 0.02);
+    let polls = Flow { volume: Volume::Calls(72), ..rogue(Feed, 0.0) };
     let hanging = Flow { during: MIDDLE, is_scored: false, ..flow(Report, 0.03) };
     vec![
         server("a healthy server", &[flow(Item, 0.5), Flow { burst: 50, has_long_tail: true, patience: 9.0, ..flow(Report, 0.5) }]).within(ALL_ANSWERED),

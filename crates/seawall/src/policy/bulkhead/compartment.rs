@@ -116,6 +116,7 @@ impl Compartment {
             compartment: self,
             state: PermitState::Unlimited,
             timing: Some(Timing { window: 0, start }),
+            is_running: false,
         })
     }
 
@@ -150,8 +151,12 @@ impl Compartment {
     /// For a call that has been counted.
     #[inline]
     pub(super) fn permit(self: Arc<Self>) -> CompartmentPermit {
-        let mut permit =
-            CompartmentPermit { compartment: self, state: PermitState::Held, timing: None };
+        let mut permit = CompartmentPermit {
+            compartment: self,
+            state: PermitState::Held,
+            timing: None,
+            is_running: false,
+        };
         if !matches!(permit.compartment.control, Control::Fixed(_)) {
             Self::start_timing(&mut permit);
         }
@@ -251,9 +256,6 @@ impl Compartment {
                 store(automatic.limit())
             }
         };
-        if outcome == Outcome::Abandoned {
-            self.queue.abandoned();
-        }
         if limit > before {
             self.serve_queue();
         } else if limit < before && before == usize::MAX {

@@ -12,6 +12,8 @@ pub(super) struct CompartmentPermit {
     pub(super) state: PermitState,
     /// Under a limit that moves, until the answer has come.
     pub(super) timing: Option<Timing>,
+    /// Whether a layer has started its call and has no answer yet, so that a drop means that the caller left.
+    pub(super) is_running: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +37,12 @@ impl CompartmentPermit {
     /// The head of the response has come, or never will.
     #[inline]
     pub(super) fn answered(&mut self, outcome: Outcome) {
+        let was_running = std::mem::take(&mut self.is_running) || self.timing.is_some();
         if let Some(timing) = self.timing.take() {
             self.compartment.adapt(timing, self.state, outcome);
+        }
+        if was_running && outcome == Outcome::Abandoned {
+            self.compartment.queue.abandoned();
         }
     }
 

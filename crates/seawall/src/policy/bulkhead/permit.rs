@@ -2,7 +2,7 @@ use std::{iter, pin::Pin, task::Context, time::Duration};
 
 use seawall_core::{
     Outcome, Rejection, admission,
-    protocol::{Read, Watch},
+    protocol::{Read, Upload, Watch},
 };
 use tokio::time::{Instant, Sleep};
 
@@ -37,6 +37,11 @@ impl Permit {
 }
 
 impl admission::Permit for Permit {
+    #[inline]
+    fn start(&mut self, _upload: &mut dyn FnMut() -> Option<Upload>) {
+        self.own.is_running = true;
+    }
+
     #[inline]
     fn settle(&mut self, outcome: Outcome) {
         self.own.answered(outcome);

@@ -3,7 +3,7 @@
 /// The first calls to end are the quickest, so fewer samples than this mislead.
 const FEW_SAMPLES: f64 = 32.0;
 /// No call counts for more than this many times the mean, or a few long polls would hide any queue.
-const OUTLIER: f64 = 4.0;
+const OUTLIER: f64 = 8.0;
 const LEAST_OUTLIER: f64 = 0.001;
 /// Long polls are counted over about so many calls, so that the start of a hang hardly adds to them.
 const LONG_POLL_MEMORY: f64 = 512.0;
