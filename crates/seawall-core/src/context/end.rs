@@ -33,10 +33,13 @@ pub struct AttemptEnd {
     pub blame: Option<Blame>,
     /// How long it waited in the queues of layers further in.
     pub queued: Duration,
+    /// How long a circuit that it has passed through will now refuse the same call.
+    pub refused_for: Duration,
 }
 
 impl AttemptEnd {
-    pub(super) const NONE: Self = Self { blame: None, queued: Duration::ZERO };
+    pub(super) const NONE: Self =
+        Self { blame: None, queued: Duration::ZERO, refused_for: Duration::ZERO };
 
     /// For a permit that is being settled or dropped.
     #[inline]
@@ -53,6 +56,11 @@ impl AttemptEnd {
     /// Lays the blame, in place of any that a layer further in has laid.
     pub fn blame(blame: Blame) {
         Self::change(|ending| ending.blame = Some(blame));
+    }
+
+    /// Says that the same call would be refused for this long.
+    pub fn refuse_for(time: Duration) {
+        Self::change(|ending| ending.refused_for = ending.refused_for.max(time));
     }
 
     pub(crate) fn add_queued(time: Duration) {

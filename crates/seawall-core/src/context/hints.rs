@@ -1,6 +1,6 @@
 //! What a call's callers have said of it, which can cross from one service to the next.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 /// Which calls a bulkhead sheds first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +29,8 @@ pub struct Hints {
     /// Whether it is an open circuit's probe. If each circuit on its way passed only one in many, a
     /// recovery would take minutes to find.
     pub is_probe: bool,
+    /// A hash of the address that the request came from. It is never passed on.
+    pub caller: Option<NonZeroU32>,
 }
 
 /// The hints that hold for every call inside a call. Its times become deadlines instead.
@@ -40,24 +42,30 @@ pub struct Inherited {
     pub is_retried: bool,
     /// Whether it is an open circuit's probe.
     pub is_probe: bool,
+    /// Whom a server does the call for, so that one caller's failures are not held against another.
+    pub caller: Option<NonZeroU32>,
 }
 
 impl Inherited {
     /// Nothing has been said.
-    pub const NONE: Self = Self { priority: None, is_retried: false, is_probe: false };
+    pub const NONE: Self =
+        Self { priority: None, is_retried: false, is_probe: false, caller: None };
 
     /// These, and what was `known` before them.
+    #[inline]
     pub(super) fn or(self, known: Self) -> Self {
         Self {
             priority: self.priority.or(known.priority),
             is_retried: self.is_retried || known.is_retried,
             is_probe: self.is_probe || known.is_probe,
+            caller: self.caller.or(known.caller),
         }
     }
 }
 
 impl From<Hints> for Inherited {
-    fn from(Hints { priority, is_retried, is_probe, .. }: Hints) -> Self {
-        Self { priority, is_retried, is_probe }
+    #[inline]
+    fn from(Hints { priority, is_retried, is_probe, caller, .. }: Hints) -> Self {
+        Self { priority, is_retried, is_probe, caller }
     }
 }

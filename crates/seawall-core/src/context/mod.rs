@@ -110,7 +110,7 @@ impl CallContext {
             is_retried: current.hints.is_retried || current.attempt.can_be_repeated,
             priority: current.hints.priority,
             is_probe: current.hints.is_probe,
-            after_upload: None,
+            ..Hints::default()
         };
         read(hints).unwrap_or_default()
     }

@@ -158,7 +158,7 @@ where
     type Future = Oneshot<Guarded<L, ErrorsFail, T, E>, Req>;
 
     fn guard(&self, attempts: Attempts<T, E>, repeat: Repeat, request: Req) -> Self::Future {
-        self.apply(attempts, Closures { plain: Default::default(), repeat }).oneshot(request)
+        self.apply(attempts, Closures::new(repeat)).oneshot(request)
     }
 }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::Repeat;
 use crate::{
     Cause, Outcome, Rejectable, Rejection,
-    protocol::{Adopt, Call, Classify, HasMethods, Inspect, Plain, Protocol, ProtocolKind, Resend},
+    protocol::{
+        Adopt, Call, Classify, ErrorsFail, HasMethods, Inspect, Plain, Protocol, ProtocolKind,
+        Resend,
+    },
 };
 
 /// As [`Plain`], except that each call says whether it may be repeated.
@@ -13,6 +16,13 @@ use crate::{
 pub struct Closures<C> {
     pub(super) plain: Plain<C>,
     pub(super) repeat: Repeat,
+}
+
+impl Closures<ErrorsFail> {
+    /// With the default classifier.
+    pub fn new(repeat: Repeat) -> Self {
+        Self { plain: Plain::default(), repeat }
+    }
 }
 
 impl<C: Clone> ProtocolKind for Closures<C> {}

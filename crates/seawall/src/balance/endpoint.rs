@@ -4,7 +4,7 @@ use std::{
     num::NonZeroU32,
     sync::{
         Arc,
-        atomic::{AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use seawall_core::telemetry::{Gauge, Presence, Rejections};
 use tokio::time::Instant;
 
-use super::{load::PeakEwma, outlier::CallHistory};
+use super::{
+    load::PeakEwma,
+    outlier::{CallHistory, Peers},
+};
 use crate::{
     key::Digester,
     policy::breaker::{BreakerHandle, State},
@@ -73,7 +76,6 @@ pub(super) struct Endpoint<S> {
     pub(super) stats: Arc<EndpointStats>,
 }
 
-#[derive(Debug)]
 pub(super) struct EndpointStats {
     pub(super) id: u32,
     pub(super) name: String,
@@ -88,8 +90,11 @@ pub(super) struct EndpointStats {
     layer: Arc<str>,
     pub(super) rejected: Rejections,
     presence: Mutex<Presence>,
-    pub(super) load: Mutex<PeakEwma>,
+    pub(super) load: PeakEwma,
+    pub(super) peers: Arc<Peers>,
     pub(super) history: Mutex<CallHistory>,
+    /// False while its history is spotless.
+    pub(super) has_failed: AtomicBool,
     /// When it joined, or last came back.
     since: Mutex<Instant>,
 }
@@ -100,6 +105,7 @@ impl EndpointStats {
         name: String,
         weight: NonZeroU32,
         breaker: BreakerHandle,
+        peers: Arc<Peers>,
     ) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         Self {
@@ -114,13 +120,16 @@ impl EndpointStats {
             layer: layer.clone(),
             rejected: Rejections::new(layer, &["unreachable", "unsendable", "upload_broken"]),
             presence: Mutex::new(presence(layer, "healthy")),
-            load: Mutex::default(),
+            load: PeakEwma::default(),
+            peers,
             history: Mutex::default(),
+            has_failed: AtomicBool::new(false),
             since: Mutex::new(Instant::now()),
         }
     }
 
     /// Whether it is healthy and not ejected.
+    #[inline]
     pub(super) fn is_in_rotation(&self) -> bool {
         self.is_healthy() && self.breaker.is_closed()
     }

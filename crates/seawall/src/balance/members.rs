@@ -6,15 +6,22 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use quick_cache::sync::Cache;
+
 use super::endpoint::{Endpoint, EndpointStats};
 use crate::key::Digest;
 
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+/// To score so many endpoints takes about as long as to remember a new key.
+const QUICK_TO_SCORE: usize = 256;
+const REMEMBERED_KEYS: usize = 16_384;
 
 /// In order of name.
 pub(super) struct Members<S> {
     endpoints: Vec<Arc<Endpoint<S>>>,
     shares: OnceLock<Shares>,
+    /// The endpoint that each recent key goes to, which among many takes long to work out.
+    homes: OnceLock<Cache<Digest, usize>>,
     /// For each weight, the seeds of the endpoints that have it, with their indices.
     seeds: OnceLock<Vec<Vec<(u64, usize)>>>,
 }
@@ -28,14 +35,14 @@ struct Shares {
 
 impl<S> Members<S> {
     pub(super) fn new(endpoints: Vec<Arc<Endpoint<S>>>) -> Self {
-        Self { endpoints, shares: OnceLock::new(), seeds: OnceLock::new() }
+        Self { endpoints, shares: OnceLock::new(), homes: OnceLock::new(), seeds: OnceLock::new() }
     }
 
     /// The index of the endpoint that has this turn, by weight. There must be one.
     pub(super) fn by_weight(&self, turn: u64) -> usize {
         let Shares { ends, step } = self.shares.get_or_init(|| Shares::of(self.stats()));
         let total = ends.last().copied().unwrap_or(1);
-        let point = (u128::from(turn % total) * u128::from(*step) % u128::from(total)) as u64;
+        let point = (u128::from(turn) * u128::from(*step) % u128::from(total)) as u64;
         ends.partition_point(|end| *end <= point)
     }
 
@@ -45,8 +52,16 @@ impl<S> Members<S> {
         key: Digest,
         is_candidate: impl Fn(usize) -> bool,
     ) -> Option<usize> {
-        let best = self.highest(key, |_| true)?;
+        let best =
+            if self.len() > QUICK_TO_SCORE { self.home(key) } else { self.highest(key, |_| true) }?;
         if is_candidate(best) { Some(best) } else { self.highest(key, is_candidate) }
+    }
+
+    fn home(&self, key: Digest) -> Option<usize> {
+        let homes = self.homes.get_or_init(|| Cache::new(REMEMBERED_KEYS));
+        homes
+            .get(&key)
+            .or_else(|| self.highest(key, |_| true).inspect(|home| homes.insert(key, *home)))
     }
 
     /// Among equal weights the highest draw wins, which spares the others a logarithm.

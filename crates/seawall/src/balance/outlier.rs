@@ -25,10 +25,15 @@ const CHANCE: f64 = 1e-4;
 const CAUTIOUS_RUN: u32 = 20;
 /// How much each call moves an endpoint's share of failures.
 const WEIGHT: f64 = 1.0 / 8.0;
+/// A share of failures below this is forgotten, so that a healthy endpoint's calls take no lock.
+const NEGLIGIBLE: f64 = 1e-3;
 /// An endpoint that fails this share of its calls has no room for another's.
 const STRAINED: f64 = 0.25;
 /// A call has hung once it has waited this many times as long as the quickest peer's slowest call.
 const HUNG_FACTOR: u32 = 2;
+
+/// An endpoint is compared with no more peers than this, so that a failure costs the same in any fleet.
+const MAX_COMPARED: usize = 32;
 
 /// How a call has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +51,8 @@ pub(super) enum Fault {
 pub(super) struct CallHistory {
     run: u32,
     failed_share: f64,
-    successes: u64,
-    /// The sum of that over the others, when the run began.
-    others_successes: u64,
+    /// The balancer's count of successes when the run began.
+    began_at: u64,
     failed_key: Option<Digest>,
     /// Whether its latest failure was a call that it shed.
     is_shedding: bool,
@@ -61,21 +65,21 @@ impl CallHistory {
 }
 
 /// What the endpoints of one balancer know of each other.
-#[derive(Debug)]
 pub(super) struct Peers {
     epoch: Epoch,
     pub(super) members: ArcSwap<Vec<Arc<EndpointStats>>>,
     /// False if the user has set thresholds, by which each endpoint's breaker then goes alone.
     ejects: bool,
     pub(super) calls: AtomicU64,
+    successes: AtomicU64,
     /// Whether any endpoint may still be warming up.
     pub(super) is_ramping: AtomicBool,
 }
 
 impl Peers {
     pub(super) fn new(ejects: bool) -> Arc<Self> {
-        let (members, calls, is_ramping) = Default::default();
-        Arc::new(Self { epoch: Epoch::now(), members, ejects, calls, is_ramping })
+        let (members, calls, successes, is_ramping) = Default::default();
+        Arc::new(Self { epoch: Epoch::now(), members, ejects, calls, successes, is_ramping })
     }
 
     #[inline]
@@ -90,23 +94,30 @@ impl Peers {
 
     /// Whether a call that its caller has left had waited far longer than the others take.
     pub(super) fn is_hung(&self, endpoint: &EndpointStats, waited: Duration) -> bool {
-        let peaks = self.others(endpoint, |peer| peer.load.lock().peak());
-        peaks.into_iter().flatten().min().is_some_and(|quickest| waited > quickest * HUNG_FACTOR)
+        let is_far_quicker =
+            |peer: &EndpointStats| peer.load.peak().is_some_and(|peak| waited > peak * HUNG_FACTOR);
+        peers_of(endpoint, &self.members.load()).any(is_far_quicker)
     }
 
     /// Whether some other endpoint is in rotation, and did not fail its latest call.
     pub(super) fn any_is_well_besides(&self, endpoint: &EndpointStats) -> bool {
-        self.others(endpoint, |peer| peer.history.lock().run).contains(&0)
+        peers_of(endpoint, &self.members.load()).any(|peer| peer.history.lock().run == 0)
     }
 
+    #[inline]
     pub(super) fn succeeded(&self, endpoint: &EndpointStats, was_out: bool) {
+        self.successes.fetch_add(1, Relaxed);
+        if was_out || endpoint.has_failed.load(Relaxed) {
+            self.forgive(endpoint, was_out);
+        }
+    }
+
+    fn forgive(&self, endpoint: &EndpointStats, was_out: bool) {
         let mut history = endpoint.history.lock();
-        let failed_share = if was_out { 0.0 } else { history.failed_share * (1.0 - WEIGHT) };
-        *history = CallHistory {
-            failed_share,
-            successes: history.successes + 1,
-            ..CallHistory::default()
-        };
+        let share = history.failed_share * (1.0 - WEIGHT);
+        let failed_share = if was_out || share < NEGLIGIBLE { 0.0 } else { share };
+        *history = CallHistory { failed_share, ..CallHistory::default() };
+        endpoint.has_failed.store(failed_share > 0.0, Relaxed);
         drop(history);
         if was_out {
             self.restore(endpoint);
@@ -114,10 +125,7 @@ impl Peers {
     }
 
     pub(super) fn failed(&self, endpoint: &EndpointStats, fault: Fault, key: Option<Digest>) {
-        let (members, peers) =
-            (self.members.load(), self.others(endpoint, |peer| *peer.history.lock()));
-        let others = members.iter().filter(|member| member.id != endpoint.id);
-        let others_successes = others.map(|member| member.history.lock().successes).sum();
+        let successes = self.successes.load(Relaxed);
         let may_be_the_call = !matches!(fault, Fault::Refused | Fault::Broke);
         let own = {
             let mut history = endpoint.history.lock();
@@ -128,43 +136,44 @@ impl Peers {
             *history = CallHistory {
                 run: history.run.saturating_add(1),
                 failed_share: history.failed_share + (1.0 - history.failed_share) * WEIGHT,
-                others_successes: if history.run == 0 {
-                    others_successes
-                } else {
-                    history.others_successes
-                },
+                began_at: if history.run == 0 { successes } else { history.began_at },
                 failed_key: key,
                 is_shedding: fault == Fault::Shed,
-                ..*history
             };
+            endpoint.has_failed.store(true, Relaxed);
             *history
         };
         if !self.ejects || !endpoint.is_in_rotation() {
             return;
         }
+        let members = self.members.load();
+        let histories = || peers_of(endpoint, &members).map(|peer| *peer.history.lock());
         // Where all are overloaded, the little that each can serve is needed.
-        if own.is_shedding && peers.iter().all(|peer| peer.is_strained()) {
-            let was_ejected_for_it = |member: &&Arc<EndpointStats>| {
-                !member.breaker.is_closed() && member.history.lock().is_shedding
+        if own.is_shedding && histories().all(CallHistory::is_strained) {
+            let was_ejected_for_it = |member: &&EndpointStats| {
+                own.is_strained()
+                    && !member.breaker.is_closed()
+                    && member.history.lock().is_shedding
             };
-            members
-                .iter()
-                .filter(|_| own.is_strained())
-                .filter(was_ejected_for_it)
-                .for_each(|member| member.breaker.reset());
-            return;
+            let ejected = from_anywhere(&members).take(MAX_COMPARED).filter(was_ejected_for_it);
+            return ejected.for_each(|member| member.breaker.reset());
         }
-        let usual =
-            peers.iter().map(|peer| peer.failed_share).sum::<f64>() / peers.len().max(1) as f64;
-        let leaves_too_few = peers.len() * 2 < members.len() && fault != Fault::Refused;
-        let (least_run, least_successes) =
-            if leaves_too_few { (CAUTIOUS_RUN, CAUTIOUS_RUN) } else { (LEAST_RUN, 1) };
-        let others_do_better =
-            others_successes >= own.others_successes + u64::from(least_successes);
-        if own.run >= least_run
-            && usual.powf(own.run.into()) <= CHANCE
-            && (others_do_better || !may_be_the_call)
-        {
+        let others_do_better = |least_successes: u32| {
+            !may_be_the_call || successes >= own.began_at + u64::from(least_successes)
+        };
+        let is_beyond_chance = || {
+            let shares: Vec<_> = histories().map(|peer| peer.failed_share).collect();
+            let usual = shares.iter().sum::<f64>() / shares.len().max(1) as f64;
+            usual.powf(own.run.into()) <= CHANCE
+        };
+        let may_go = || {
+            let in_rotation = members.iter().filter(|member| member.is_in_rotation());
+            fault == Fault::Refused
+                || (own.run >= CAUTIOUS_RUN && others_do_better(CAUTIOUS_RUN))
+                || in_rotation.filter(|member| member.id != endpoint.id).count() * 2
+                    >= members.len()
+        };
+        if own.run >= LEAST_RUN && others_do_better(1) && is_beyond_chance() && may_go() {
             endpoint.breaker.trip();
         }
     }
@@ -176,14 +185,21 @@ impl Peers {
         }
         self.start_ramp(endpoint);
     }
+}
 
-    /// Reads each other endpoint that is in rotation.
-    fn others<T>(&self, endpoint: &EndpointStats, read: impl Fn(&EndpointStats) -> T) -> Vec<T> {
-        let members = self.members.load();
-        members
-            .iter()
-            .filter(|peer| peer.id != endpoint.id && peer.is_in_rotation())
-            .map(|peer| read(peer))
-            .collect()
-    }
+/// The other endpoints that are in rotation, or a sample of them.
+fn peers_of<'a>(
+    endpoint: &EndpointStats,
+    members: &'a [Arc<EndpointStats>],
+) -> impl Iterator<Item = &'a EndpointStats> {
+    let is_peer = |peer: &&EndpointStats| peer.id != endpoint.id && peer.is_in_rotation();
+    from_anywhere(members).filter(is_peer).take(MAX_COMPARED)
+}
+
+/// Each member once. Those with like names may share a zone, so neighbours come far apart.
+fn from_anywhere(members: &[Arc<EndpointStats>]) -> impl Iterator<Item = &EndpointStats> {
+    let step = members.len().div_ceil(MAX_COMPARED).max(1);
+    let first = fastrand::usize(..step);
+    let every_nth = move |start| members.iter().skip(start).step_by(step);
+    (first..step).chain(0..first).flat_map(every_nth).map(|member| &**member)
 }

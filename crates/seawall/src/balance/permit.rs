@@ -14,19 +14,24 @@ use seawall_core::{
 };
 use tokio::time::Instant;
 
-use super::{
-    endpoint::EndpointStats,
-    outlier::{Fault, Peers},
+use super::{endpoint::EndpointStats, outlier::Fault};
+use crate::{
+    key::Digest,
+    policy::breaker::{Admitted, Ticket},
 };
-use crate::{key::Digest, policy::breaker::Ticket};
+
+/// The endpoint that a call is to go to.
+pub(super) struct Pick {
+    pub(super) stats: Arc<EndpointStats>,
+    /// How its breaker has admitted the call, unless it is a last resort.
+    pub(super) entry: Option<Admitted>,
+    pub(super) now: Instant,
+}
 
 /// A call that an endpoint has.
-#[derive(Debug)]
 pub(crate) struct EndpointPermit {
     stats: Arc<EndpointStats>,
-    peers: Arc<Peers>,
-    /// Until the call has been judged.
-    ticket: Option<Ticket>,
+    ticket: Ticket,
     /// Whether the endpoint was ejected when it was given the call.
     was_out: bool,
     /// Until the head has been timed.
@@ -39,39 +44,25 @@ pub(crate) struct EndpointPermit {
 
 impl EndpointPermit {
     #[inline]
-    pub(super) fn new(
-        stats: Arc<EndpointStats>,
-        peers: Arc<Peers>,
-        ticket: Ticket,
+    pub(super) fn start(
+        Pick { stats, entry, now }: Pick,
         key: Option<Digest>,
-        now: Instant,
+        upload: Option<Upload>,
+        cardinality: Cardinality,
     ) -> Self {
         stats.in_flight.fetch_add(1, Relaxed);
-        let (was_out, start) = (!stats.breaker.is_closed(), Some(now));
         Self {
-            stats,
-            peers,
-            ticket: Some(ticket),
-            was_out,
-            start,
-            is_unary: true,
-            key,
+            ticket: stats.breaker.ticket(entry, upload, now),
+            was_out: !stats.breaker.is_closed(),
+            start: Some(now),
+            is_unary: cardinality == Cardinality::Unary,
             stalled_since: None,
+            stats,
+            key,
         }
-    }
-
-    pub(super) fn endpoint(&self) -> u32 {
-        self.stats.id
     }
 
     #[inline]
-    pub(super) fn begin(&mut self, upload: Option<Upload>, cardinality: Cardinality) {
-        self.is_unary = cardinality == Cardinality::Unary;
-        if let Some((ticket, start)) = self.ticket.as_mut().zip(self.start) {
-            ticket.start_alone(upload, start);
-        }
-    }
-
     fn time(&mut self, outcome: Outcome) {
         let start = match self.start.take() {
             // A connection that was retired is no sign of load.
@@ -86,19 +77,19 @@ impl EndpointPermit {
         };
         let now = Instant::now();
         let took = start.map_or(Duration::ZERO, |start| now - start);
-        self.stats.load.lock().record(took, outcome, self.peers.tick(now));
+        self.stats.load.record(took, outcome, self.stats.peers.tick(now));
     }
 
     #[inline]
     fn judge(&mut self, outcome: Outcome) {
-        let Some(ticket) = &self.ticket else { return };
+        if self.ticket.is_settled() {
+            return;
+        }
         let is_abandoned = outcome == Outcome::Abandoned;
         let was_left = is_abandoned && CallContext::timed_out_after().is_none();
-        let outcome = if is_abandoned { self.of_abandoned(ticket, was_left) } else { outcome };
-        let has_failed = self.ticket.as_mut().and_then(|ticket| ticket.finish(outcome));
-        self.ticket = None;
-        match has_failed {
-            Some(false) => self.peers.succeeded(&self.stats, self.was_out),
+        let outcome = if is_abandoned { self.of_abandoned(was_left) } else { outcome };
+        match self.ticket.finish(outcome) {
+            Some(false) => self.stats.peers.succeeded(&self.stats, self.was_out),
             Some(true) => self.fail(was_left),
             None => {}
         }
@@ -106,17 +97,19 @@ impl EndpointPermit {
 
     /// What a call that was given up says of its endpoint.
     #[cold]
-    fn of_abandoned(&self, ticket: &Ticket, was_left: bool) -> Outcome {
+    fn of_abandoned(&self, was_left: bool) -> Outcome {
+        let ticket = &self.ticket;
         if !self.is_unary {
             // A stream's head may wait for its first message.
             let is_quiet = was_left && ticket.waiting().is_some();
             return if is_quiet { Outcome::Neutral } else { Outcome::Abandoned };
         }
         let waited = ticket.waiting().or(self.stalled_since.map(|since| since.elapsed()));
-        let Some(waited) = waited.filter(|waited| self.peers.is_hung(&self.stats, *waited)) else {
+        let Some(waited) = waited.filter(|waited| self.stats.peers.is_hung(&self.stats, *waited))
+        else {
             return Outcome::Abandoned;
         };
-        self.stats.load.lock().record(waited, Outcome::Abandoned, self.peers.tick(Instant::now()));
+        self.stats.load.record(waited, Outcome::Abandoned, self.stats.peers.tick(Instant::now()));
         Outcome::Failure
     }
 
@@ -130,9 +123,9 @@ impl EndpointPermit {
             _ if was_left => Fault::Slow,
             _ => Fault::Broke,
         };
-        self.peers.failed(&self.stats, fault, self.key);
+        self.stats.peers.failed(&self.stats, fault, self.key);
         if matches!(blame, None | Some(Blame::Unsent))
-            && self.peers.any_is_well_besides(&self.stats)
+            && self.stats.peers.any_is_well_besides(&self.stats)
         {
             AttemptEnd::blame(Blame::Endpoint);
         }
@@ -149,6 +142,7 @@ impl Permit for EndpointPermit {
         }
     }
 
+    #[inline]
     fn settle(&mut self, outcome: Outcome) {
         self.time(outcome);
         self.judge(outcome);
@@ -156,7 +150,7 @@ impl Permit for EndpointPermit {
 
     fn body_follows(&mut self, head: Outcome) -> Watch {
         self.time(head);
-        if self.ticket.as_mut().is_some_and(|ticket| ticket.body_follows(head) == Watch::Done) {
+        if !self.ticket.is_settled() && self.ticket.body_follows(head) == Watch::Done {
             self.judge(head);
         }
         Watch::Body
@@ -176,7 +170,7 @@ impl Permit for EndpointPermit {
 impl Drop for EndpointPermit {
     #[inline]
     fn drop(&mut self) {
-        if self.ticket.is_some() {
+        if !self.ticket.is_settled() {
             let panicked = self.start.is_some() && std::thread::panicking();
             self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
         }

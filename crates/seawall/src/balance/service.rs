@@ -13,7 +13,7 @@ use seawall_core::{
 };
 use tower::{Service, ServiceExt, util::Oneshot};
 
-use super::{Balancer, EndpointPermit, Failover};
+use super::{Balancer, EndpointPermit, Failover, permit::Pick};
 use crate::key::{Access, Digest, Extract};
 
 /// Sends each call to one of a [`Balancer`]'s endpoints. It is always ready.
@@ -40,21 +40,22 @@ explain_bounds!(BalanceService<S, K, I, P>);
 type Sending<S, I, Req, C> = AdmissionFuture<I, (S, Req), Held<EndpointPermit>, C>;
 
 impl<S: Clone, K, I, P> BalanceService<S, K, I, P> {
-    /// Gives the endpoint's id too.
     #[inline]
     fn send<Req>(
         &mut self,
         mut request: Req,
-        (service, mut permit): (S, EndpointPermit),
-    ) -> (u32, Sending<S, I, Req, P::Call>)
+        (service, pick): (S, Pick),
+        key: Option<Digest>,
+    ) -> Sending<S, I, Req, P::Call>
     where
         I: Service<(S, Req)> + Clone,
         P: Failover<Req, I::Response, I::Error>,
     {
-        let (id, call) = (permit.endpoint(), self.protocol.begin_at_endpoint(&request));
-        permit.begin(self.protocol.watch_upload(&mut request), call.cardinality());
+        let call = self.protocol.begin_at_endpoint(&request);
+        let upload = self.protocol.watch_upload(&mut request);
+        let permit = EndpointPermit::start(pick, key, upload, call.cardinality());
         let dispatch = || Dispatch::now(&mut self.inner, (service, request));
-        (id, AdmissionFuture::admitted(Some((call, permit)), dispatch))
+        AdmissionFuture::admitted(Some((call, permit)), dispatch)
     }
 }
 
@@ -94,20 +95,19 @@ where
         self.protocol.watch_upload(&mut request);
         let kept =
             self.protocol.keep(&mut request).map(|kept| (kept, self.protocol.begin(&request)));
-        let (endpoint, sending) = self.send(request, picked);
         let failover = kept.map(|(kept, call)| {
             Box::new(Resending {
                 service: self.clone(),
                 kept,
                 call,
                 key: key.digest,
-                endpoint,
+                endpoint: picked.1.stats.id,
                 tried: Vec::new(),
                 refused: Vec::new(),
                 request: None,
             })
         });
-        BalanceFuture { sending, failover }
+        BalanceFuture { sending: self.send(request, picked, key.digest), failover }
     }
 }
 
@@ -178,9 +178,8 @@ where
                 };
                 return Poll::Ready(last_result.unwrap_or_else(|| failover.call.reject(why())));
             };
-            let sending;
-            (failover.endpoint, sending) = failover.service.send(request, picked);
-            this.sending.set(sending);
+            failover.endpoint = picked.1.stats.id;
+            this.sending.set(failover.service.send(request, picked, failover.key));
         }
     }
 }

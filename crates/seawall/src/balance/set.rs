@@ -16,12 +16,13 @@ use seawall_core::{admission::AdmissionMetrics, context::Attempt};
 use tokio::time::Instant;
 
 use super::{
-    EndpointPermit, EndpointState, EndpointStatus,
+    EndpointState, EndpointStatus,
     builder::Settings,
     endpoint::{Endpoint, EndpointStats, RAMP_STEPS},
     load::Tick,
     members::Members,
     outlier::Peers,
+    permit::Pick,
     strategy::Chooser,
 };
 use crate::{key::Digest, policy::breaker::Admitted};
@@ -44,6 +45,13 @@ pub(super) struct EndpointSet<S> {
     /// How warm the warmest endpoint was when they were last all looked at.
     warmest: AtomicU32,
     pub(super) metrics: Arc<AdmissionMetrics>,
+}
+
+impl<S> Drop for EndpointSet<S> {
+    /// Each endpoint and its peers hold each other.
+    fn drop(&mut self) {
+        self.peers.members.store(Arc::default());
+    }
 }
 
 impl<S> EndpointSet<S> {
@@ -98,8 +106,13 @@ impl<S> EndpointSet<S> {
             .for_endpoint_of(&self.settings.name)
             .build()
             .expect("checked when the balancer was built");
-        let stats =
-            Arc::new(EndpointStats::new(&self.settings.name, name, weight, breaker.handle()));
+        let stats = Arc::new(EndpointStats::new(
+            &self.settings.name,
+            name,
+            weight,
+            breaker.handle(),
+            self.peers.clone(),
+        ));
         Arc::new(Endpoint { service: Mutex::new(service), stats })
     }
 
@@ -133,16 +146,14 @@ impl<S> EndpointSet<S> {
 
     /// `None` only if there is no endpoint but those that have `refused` the call.
     #[inline]
-    pub(super) fn pick(&self, key: Option<Digest>, refused: &[u32]) -> Option<(S, EndpointPermit)>
+    pub(super) fn pick(&self, key: Option<Digest>, refused: &[u32]) -> Option<(S, Pick)>
     where
         S: Clone,
     {
         let (members, now) = (self.members.load(), Instant::now());
         let (index, entry) = self.select(&members, key, refused, now)?;
         let Endpoint { service, stats } = &*members[index];
-        let (peers, ticket) = (self.peers.clone(), stats.breaker.ticket(entry));
-        let permit = EndpointPermit::new(stats.clone(), peers, ticket, key, now);
-        Some((service.lock().clone(), permit))
+        Some((service.lock().clone(), Pick { stats: stats.clone(), entry, now }))
     }
 
     /// Gives the endpoint's index, and how its breaker has admitted the call, unless it is a last resort.
@@ -160,12 +171,12 @@ impl<S> EndpointSet<S> {
         let healthy = all.clone().filter(|(_, stats)| stats.is_healthy());
         let is_checked = self.is_checked.load(Relaxed);
         let is_ready = |stats: &EndpointStats| {
-            (!is_checked || stats.has_been_checked()) && stats.breaker.would_admit()
+            (!is_checked || stats.has_been_checked()) && stats.breaker.would_admit(now)
         };
         let available = healthy.clone().filter(|(_, stats)| is_ready(stats));
 
-        let is_settled = members.len() > MANY || !self.peers.is_ramping.load(Relaxed);
-        let may_draw = is_settled && refused.is_empty() && !attempt.is_repeat();
+        let is_again = attempt.is_repeat() || !refused.is_empty();
+        let may_draw = members.len() > MANY || !(is_again || self.peers.is_ramping.load(Relaxed));
         // All are looked at once in as many calls as there are endpoints, which costs each call little.
         let looks_at_all = || !may_draw || calls.is_multiple_of(members.len() as u64);
         let is_warm = self.slow_start(
@@ -175,11 +186,12 @@ impl<S> EndpointSet<S> {
             now,
         );
         let draw = || {
-            let candidate = |index: usize| {
-                Some(&*members[index].stats)
-                    .filter(|it| it.is_healthy() && is_ready(it) && is_warm(it))
+            let is_new = |id| !is_again || !(attempt.has_tried(id) || refused.contains(&id));
+            let is_candidate = |index: usize| {
+                let stats = &*members[index].stats;
+                stats.is_healthy() && is_ready(stats) && is_warm(stats) && is_new(stats.id)
             };
-            self.chooser.draw(self.settings.strategy, members, candidate, key, tick)
+            self.chooser.draw(self.settings.strategy, members, is_candidate, key, is_again, tick)
         };
         let admit = |_| {
             let warm = || available.clone().filter(|(_, stats)| is_warm(stats));
@@ -202,10 +214,7 @@ impl<S> EndpointSet<S> {
         let is_untried = |(other, stats): &(usize, &EndpointStats)| {
             *other != index && !attempt.has_tried(stats.id)
         };
-        // Asking whether an ejected endpoint is due a probe takes its lock, so the others come first.
-        let mut untried = healthy.clone().filter(is_untried).map(|(_, stats)| stats);
-        let has_untried = untried.clone().any(|it| it.breaker.is_closed() && is_ready(it))
-            || untried.any(is_ready);
+        let has_untried = healthy.clone().filter(is_untried).any(|(_, stats)| is_ready(stats));
         Attempt::pick(members[index].stats.id, has_untried);
         Some((index, entry))
     }

@@ -1,6 +1,9 @@
 //! Choosing one of several endpoints.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{
+    hint::select_unpredictable,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 
@@ -11,8 +14,8 @@ use super::{
 };
 use crate::key::Digest;
 
-/// With half the endpoints out, so many draws fail to give two about once in 4,000 calls.
-const MAX_DRAWS: usize = 16;
+/// With half the endpoints out, so many draws fail to give a pair about once in 10,000 calls.
+const MAX_DRAWS: usize = 32;
 /// Among so few, weighing each is as quick as a table, and interleaves weights exactly.
 const FEW: usize = 8;
 
@@ -51,14 +54,11 @@ impl Chooser {
             }
             (Strategy::RoundRobin | Strategy::Hashed, _) => {
                 let count = count()?;
-                let turn = if is_repeat { &self.repeat_turn } else { &self.turn };
-                candidates.nth(turn.fetch_add(1, Relaxed) % count)
+                candidates.nth(self.next_turn(is_repeat) % count)
             }
             (Strategy::Weighted, _) => self.most_owed(candidates),
             (Strategy::LeastLoaded, _) => {
-                let count = count()?;
-                let first = fastrand::usize(..count);
-                let second = (first + 1 + fastrand::usize(..count.max(2) - 1)) % count;
+                let (first, second) = two_of(count()?);
                 let (one, other) = (candidates.clone().nth(first)?, candidates.nth(second)?);
                 Some(if is_less_loaded(other.1, one.1, now) { other } else { one })
             }
@@ -69,36 +69,44 @@ impl Chooser {
     /// As [`choose`](Self::choose), without a look at the state of every member.
     /// `None` if the strategy must see them all, or if too many that it drew were no candidates.
     #[inline]
-    pub(super) fn draw<'a, S>(
+    pub(super) fn draw<S>(
         &self,
         strategy: Strategy,
         members: &Members<S>,
-        candidate: impl Fn(usize) -> Option<&'a EndpointStats>,
+        is_candidate: impl Fn(usize) -> bool,
         key: Option<Digest>,
+        is_repeat: bool,
         now: Tick,
     ) -> Option<usize> {
-        let with_index = |index| Some((index, candidate(index)?));
-        let (count, is_candidate) = (members.len(), |index: &usize| candidate(*index).is_some());
+        let (count, is_candidate) = (members.len(), |index: &usize| is_candidate(*index));
         match (strategy, key) {
             _ if count < 2 => (0..count).find(is_candidate),
-            (Strategy::Weighted, _) if count <= FEW => None,
+            (Strategy::Weighted, _) if count <= FEW => {
+                let all = members.iter().map(|member| &*member.stats).enumerate();
+                self.most_owed(all.filter(|(index, _)| is_candidate(index))).map(|(index, _)| index)
+            }
             (Strategy::Weighted, _) => {
-                let turns = (0..MAX_DRAWS).map(|_| self.turn.fetch_add(1, Relaxed) as u64);
+                let turns = (0..MAX_DRAWS).map(|_| self.next_turn(is_repeat) as u64);
                 turns.map(|turn| members.by_weight(turn)).find(is_candidate)
             }
             (Strategy::Hashed, Some(key)) => members.by_key(key, |index| is_candidate(&index)),
             (Strategy::RoundRobin | Strategy::Hashed, _) => {
                 // It goes on for as long as it takes, since endpoints that are out may be neighbours.
-                (0..count).map(|_| self.turn.fetch_add(1, Relaxed) % count).find(is_candidate)
+                (0..count).map(|_| self.next_turn(is_repeat) % count).find(is_candidate)
             }
             (Strategy::LeastLoaded, _) => {
-                let mut drawn =
-                    (0..MAX_DRAWS).map(|_| fastrand::usize(..count)).filter_map(with_index);
-                let one = drawn.next()?;
-                let other = drawn.find(|other| other.0 != one.0)?;
-                Some(if is_less_loaded(other.1, one.1, now) { other.0 } else { one.0 })
+                let mut pairs = (0..MAX_DRAWS).map(|_| two_of(count));
+                let (one, other) =
+                    pairs.find(|(one, other)| is_candidate(one) && is_candidate(other))?;
+                let is_other = is_less_loaded(&members[other].stats, &members[one].stats, now);
+                Some(select_unpredictable(is_other, other, one))
             }
         }
+    }
+
+    #[inline]
+    fn next_turn(&self, is_repeat: bool) -> usize {
+        if is_repeat { &self.repeat_turn } else { &self.turn }.fetch_add(1, Relaxed)
     }
 
     /// Each gains its weight in credit, and the one with the most pays for all.
@@ -109,24 +117,31 @@ impl Chooser {
         let (_weighing, mut total) = (self.weighing.lock(), 0);
         let chosen = candidates.min_by_key(|(_, stats)| {
             let weight = i64::from(stats.weight.get());
+            let credit = stats.credit.load(Relaxed) + weight;
+            stats.credit.store(credit, Relaxed);
             total += weight;
-            -(stats.credit.fetch_add(weight, Relaxed) + weight)
+            -credit
         })?;
         chosen.1.credit.fetch_sub(total, Relaxed);
         Some(chosen)
     }
 }
 
+/// Two indices below `count` at random, which differ unless there is only one.
+#[inline]
+fn two_of(count: usize) -> (usize, usize) {
+    let (first, second) = (fastrand::usize(..count), fastrand::usize(..count.max(2) - 1));
+    (first, (second + usize::from(second >= first)).min(count - 1))
+}
+
 /// An endpoint that has not answered yet is taken to be as fast as the other.
+#[inline]
 fn is_less_loaded(one: &EndpointStats, other: &EndpointStats, now: Tick) -> bool {
-    let [(own, own_penalty), (others, others_penalty)] = [one, other].map(|stats| {
-        let load = stats.load.lock();
-        (load.latency(now), load.penalty_factor(now))
-    });
-    let (own, others) = own.zip(others).unwrap_or((1.0, 1.0));
-    let load = |stats: &EndpointStats, latency: f64, penalty: f64| {
-        latency.max(1e-6) * penalty * (stats.in_flight.load(Relaxed) + 1) as f64
+    let (own, others) = one.load.latency(now).zip(other.load.latency(now)).unwrap_or((1.0, 1.0));
+    let load = |stats: &EndpointStats, latency: f64| {
+        let calls = (stats.in_flight.load(Relaxed) + 1) as f64;
+        latency.max(1e-6) * stats.load.penalty_factor(now) * calls
     };
     let weight = |stats: &EndpointStats| f64::from(stats.weight.get());
-    load(one, own, own_penalty) * weight(other) < load(other, others, others_penalty) * weight(one)
+    load(one, own) * weight(other) < load(other, others) * weight(one)
 }

@@ -28,6 +28,7 @@ pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
             .and_then(|name| Unit::read(&name.as_str().into())),
         is_retried: flag("retried"),
         is_probe: flag("probe"),
+        caller: None,
     })
 }
 

@@ -161,6 +161,7 @@ where
         let said = said.filter(is_believed).unwrap_or_default();
         Hints {
             priority: self.settings().find_map(|settings| settings.priority).or(said.priority),
+            caller: subject::own_caller(request.extensions()),
             ..said
         }
     }

@@ -1,14 +1,20 @@
 //! Who calls what, for the policies that treat callers or routes apart without being given a key.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::{
+    hash::{BuildHasher, Hash, Hasher},
+    num::NonZeroU32,
+};
 
 use foldhash::fast::FixedState;
 use http::{
-    HeaderName,
+    Extensions, HeaderName,
     header::{AUTHORIZATION, HOST},
     request::Parts,
 };
-use seawall_core::protocol::{Cardinality, Subject};
+use seawall_core::{
+    CallContext,
+    protocol::{Cardinality, Subject},
+};
 
 use super::{address::caller, cardinality::GrpcMethod, grpc, key::is_incoming};
 
@@ -34,8 +40,9 @@ pub(super) fn of(head: &Parts) -> Subject {
     path.split('/')
         .filter(|segment| is_grpc || !is_id(segment))
         .for_each(|name| name.hash(&mut hasher));
+    let caller = own_caller(&head.extensions).or_else(|| CallContext::inherited().caller);
     Subject {
-        caller: hashes.hash_one(caller(&head.extensions)),
+        caller: caller.map_or(0, |caller| caller.get().into()),
         credential: hashes.hash_one(CREDENTIALS.iter().find_map(|name| head.headers.get(name))),
         host,
         target: hasher.finish(),
@@ -46,6 +53,12 @@ pub(super) fn of(head: &Parts) -> Subject {
         is_incoming: is_incoming(&head.extensions),
         is_health_check: path.split('/').nth(1).is_some_and(|first| HEALTH_CHECKS.contains(&first)),
     }
+}
+
+/// `None` for a request that a client is making.
+#[inline]
+pub(super) fn own_caller(extensions: &Extensions) -> Option<NonZeroU32> {
+    NonZeroU32::new(FixedState::default().hash_one(caller(extensions)?) as u32)
 }
 
 pub(super) fn is_id(segment: &str) -> bool {

@@ -2,11 +2,16 @@
 
 use std::{
     fmt,
-    hash::{Hash, Hasher},
+    hash::Hasher,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use smallvec::SmallVec;
+
 use super::KeyId;
+
+/// Room on the stack for the fields of most digests.
+const USUAL_SIZE: usize = 256;
 
 /// A 128-bit name. In a shared store it is the start of a BLAKE3 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -50,10 +55,18 @@ impl Reach {
             write(&mut |field| _ = digester.field(field));
             return digester.digest();
         }
-        let mut hasher = KeyId::hasher();
-        kind.hash(&mut hasher);
-        write(&mut |field| field.hash(&mut hasher));
-        KeyId::finish(&hasher).digest()
+        // Each write to a hasher costs as much as dozens of bytes do.
+        let mut all = SmallVec::<[u8; USUAL_SIZE]>::new();
+        let mut add = |field: &[u8]| {
+            match u8::try_from(field.len()) {
+                Ok(length) if length < u8::MAX => all.push(length),
+                _ => all.extend([u8::MAX].into_iter().chain(field.len().to_le_bytes())),
+            }
+            all.extend_from_slice(field);
+        };
+        add(kind.as_bytes());
+        write(&mut add);
+        KeyId::of_bytes(&all).digest()
     }
 }
 

@@ -28,6 +28,12 @@ impl KeyId {
         Self::finish(&hasher.0)
     }
 
+    #[inline]
+    pub(super) fn of_bytes(bytes: &[u8]) -> Self {
+        let hash = Self::hasher().hash(bytes);
+        Self(hash.h1, hash.h2)
+    }
+
     /// As [`of`](Self::of), for a layer with a shared store whose own keys have this size.
     pub(crate) fn of_shared_key(key: &impl Hash, size: Option<usize>) -> Self {
         let mut digester = Digester::of_key();

@@ -3,12 +3,16 @@
 use std::{
     pin::{Pin, pin},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use tokio::{
     task::coop::unconstrained,
     time::{Instant, Sleep, sleep_until},
 };
+
+/// The resolution of tokio's timers.
+pub(crate) const TICK: Duration = Duration::from_millis(1);
 
 /// Ready once `at` has come. Sets the timer, or moves it, as need be.
 #[inline]

@@ -18,8 +18,8 @@ pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
 
 /// `time`, less up to this share of it at random.
 pub(crate) fn jittered(time: Duration, share: f64) -> Duration {
-    let time = time.min(FOREVER);
-    time - time.mul_f64(share * fastrand::f64()).min(time)
+    let time = nanos(time);
+    Duration::from_nanos(time.saturating_sub((time as f64 * share * fastrand::f64()) as u64))
 }
 
 /// `time`, doubled so many times.

@@ -2,11 +2,13 @@
 
 use std::{borrow::Cow, iter, sync::LazyLock};
 
+use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, COOKIE},
 };
+use smallvec::SmallVec;
 
 use crate::{http::names::Names, key::Reach};
 
@@ -344,7 +346,7 @@ pub(crate) fn nominated(headers: &HeaderMap) -> impl Iterator<Item = HeaderName>
 
 /// A copy without what was meant for one connection or one caller.
 ///
-/// Each value gets memory of its own, or it would keep a connection's whole read buffer alive.
+/// The values get a buffer of their own, or they would keep a connection's whole read buffer alive.
 pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
     static FOR_ONE_CALL: LazyLock<HashSet<&str>> =
         LazyLock::new(|| HOP_BY_HOP.iter().chain(TRACING).copied().collect());
@@ -357,9 +359,13 @@ pub(super) fn for_others(headers: &HeaderMap) -> HeaderMap {
                 .any(|start| text.starts_with(start))
             || nominated.contains(name)
     };
-    let mut copy = HeaderMap::try_with_capacity(headers.len() + ADDED_FIELDS).unwrap_or_default();
-    for (name, value) in headers.iter().filter(|(name, _)| !is_personal(name)) {
-        if let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) {
+    let mut all = Vec::with_capacity(headers.values().map(HeaderValue::len).sum());
+    let kept: SmallVec<[_; 16]> = headers.iter().filter(|(name, _)| !is_personal(name)).collect();
+    kept.iter().for_each(|(_, value)| all.extend_from_slice(value.as_bytes()));
+    let mut all = Bytes::from(all.into_boxed_slice());
+    let mut copy = HeaderMap::try_with_capacity(kept.len() + ADDED_FIELDS).unwrap_or_default();
+    for (name, value) in kept {
+        if let Ok(value) = HeaderValue::from_maybe_shared(all.split_to(value.len())) {
             copy.append(name, value);
         }
     }

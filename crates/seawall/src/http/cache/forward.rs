@@ -76,7 +76,7 @@ impl RequestMeta {
             headers: request.headers().clone(),
             uri: original_uri(request).clone(),
             class,
-            preconditions: Preconditions::of(request),
+            preconditions: Preconditions::of(request, class),
             is_grpc: grpc::is_call(request),
             sent: Instant::now(),
             basis: basis.cloned(),

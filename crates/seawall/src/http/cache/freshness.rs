@@ -52,7 +52,7 @@ pub(super) fn stated_age(headers: &HeaderMap) -> Duration {
 
 /// The age of a response that has just come after this delay (RFC 9111, section 4.2.3).
 pub(super) fn corrected_age(headers: &HeaderMap, delay: Duration) -> Duration {
-    let apparent = made(headers).elapsed().unwrap_or_default();
+    let apparent = date(headers, &DATE).and_then(|made| made.elapsed().ok()).unwrap_or_default();
     // `Date` has no finer unit, so a fraction would be mostly its rounding.
     Duration::from_secs(apparent.max(stated_age(headers).saturating_add(delay)).as_secs())
 }

@@ -1,5 +1,7 @@
 //! Which variant of a resource a request starts at.
 
+use std::ptr;
+
 use http::{Method, Request, uri::Authority};
 use seawall_core::protocol::ServiceId;
 
@@ -26,7 +28,7 @@ impl HttpRules {
         let target = |uri| RequestTarget::of(uri, &self.keys.ignored_query);
 
         // A proxy may send one incoming request, extensions and all, to several places.
-        let rewritten = (uri != original).then(|| target(uri));
+        let rewritten = (!ptr::eq(uri, original) && uri != original).then(|| target(uri));
         // A router may not take two spellings for one, and the answer to the rarer would then
         // stand for both.
         let spelling = Some(target(original)).filter(RequestTarget::is_respelled);

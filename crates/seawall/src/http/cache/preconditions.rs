@@ -9,7 +9,7 @@ use http::{
     },
 };
 
-use super::{range::Selection, validators};
+use super::{audience::Class, range::Selection, validators};
 use crate::http::{Body, Buffered};
 
 /// These are true only of a message that carries the whole body.
@@ -25,9 +25,9 @@ pub(super) struct Preconditions {
 
 impl Preconditions {
     #[inline]
-    pub(super) fn of<B>(request: &Request<B>) -> Self {
+    pub(super) fn of<B>(request: &Request<B>, class: Class) -> Self {
         let (method, headers) = (request.method(), request.headers());
-        let has_any = method.is_safe() && headers.keys().any(is_condition);
+        let has_any = class.is_conditional && method.is_safe() && headers.keys().any(is_condition);
         let conditions = has_any.then(|| {
             let fields = headers.iter().filter(|(name, _)| is_condition(name));
             Box::new(fields.map(|(name, value)| (name.clone(), value.clone())).collect())

@@ -5,7 +5,7 @@
 //! If the body turns out too long or too slow, what is left of it is handed to the caller unread.
 
 use std::{
-    mem::take,
+    mem::{replace, take},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -74,11 +74,24 @@ where
     if buffer.reserve(least as usize).is_err() {
         return Ok(BodyRead::PastLimits(NotShared::OverBudget));
     }
+    let (length, mut source) = (body.size_hint().exact(), take(body).boxed_unsync());
+    let at_once = &mut Context::from_waker(Waker::noop());
+    let first = Pin::new(&mut source).poll_frame(at_once);
+    // Most bodies come in one piece, and need no relay.
+    if let Poll::Ready(Some(Ok(frame))) = &first
+        && let Some(data) = frame.data_ref().filter(|data| data.len() as u64 == least)
+        && source.is_end_stream()
+        && limits.length.is_none_or(|length| length == least)
+        && buffer.extend(data).is_ok()
+    {
+        let whole = Buffered::from(buffer.freeze());
+        *body = Body::buffered(whole.clone());
+        return Ok(BodyRead::Whole(whole));
+    }
     let progress = Arc::new(Mutex::new(RelayProgress { buffer, tail: None, reader: None }));
-    let relay = Relay { progress: progress.clone(), sent: 0, length: body.size_hint().exact() };
-    let source = std::mem::replace(body, Body::boxed(relay)).boxed_unsync();
-    let mut reading = Box::pin(Pump(Some(progress)).run(source, limits));
-    match reading.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+    *body = Body::boxed(Relay { progress: progress.clone(), sent: 0, length });
+    let mut reading = Box::pin(Pump(Some(progress)).run(first, source, limits));
+    match reading.as_mut().poll(at_once) {
         Poll::Ready(read) => Ok(read),
         Poll::Pending => Err(reading),
     }
@@ -102,11 +115,20 @@ struct Tail {
 struct Pump(Option<Arc<Mutex<RelayProgress>>>);
 
 impl Pump {
-    async fn run(mut self, mut source: ErasedBody, limits: RelayLimits) -> BodyRead {
+    async fn run(
+        mut self,
+        mut first: Polled<BoxError>,
+        mut source: ErasedBody,
+        limits: RelayLimits,
+    ) -> BodyRead {
         let (deadline, mut room) = (after(Instant::now(), limits.time), limits.size);
         let (next, why) = loop {
             let until = deadline.min(after(Instant::now(), limits.idle));
-            let frame = match timeout_at(until, source.frame()).await {
+            let next = match replace(&mut first, Poll::Pending) {
+                Poll::Ready(first) => Ok(first),
+                Poll::Pending => timeout_at(until, source.frame()).await,
+            };
+            let frame = match next {
                 Ok(Some(Ok(frame))) if frame.is_data() => frame,
                 Ok(Some(Ok(trailers))) => return self.end_whole(Some(trailers), limits.length),
                 Ok(None) => return self.end_whole(None, limits.length),

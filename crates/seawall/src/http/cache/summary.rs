@@ -44,12 +44,11 @@ impl HttpRules {
             }
         }
         let is_stream = is_upgrade || asks_for_event_stream(headers);
+        let class =
+            Class { is_personal: self.is_personal(request, has_credentials), is_conditional };
         Summary {
-            class: Class {
-                is_personal: self.is_personal(request, has_credentials),
-                is_conditional,
-            },
-            preconditions: Preconditions::of(request),
+            class,
+            preconditions: Preconditions::of(request, class),
             is_proxied,
             bypass: (is_stream.then_some(NotShared::Stream))
                 .or(is_for_the_origin.then_some(NotShared::Request)),

@@ -26,8 +26,9 @@ impl<'a> RequestTarget<'a> {
     pub(super) fn new(target: &'a str, ignored: &Names) -> Self {
         let spelled = without_parameters(target, ignored);
         let is_plain = spelled.starts_with('/')
-            && spelled.bytes().all(|byte| is_unreserved(byte) || is_reserved(byte))
-            && !spelled.as_bytes().windows(2).any(|pair| pair == b"/.");
+            && spelled.as_bytes().array_windows().all(|&[before, byte]| {
+                NEEDS_NO_ESCAPE[usize::from(byte)] && [before, byte] != *b"/."
+            });
         let normal = (!is_plain).then(|| normalised(&spelled)).filter(|normal| *normal != spelled);
         Self { spelled, normal }
     }
@@ -86,7 +87,7 @@ fn normalised(target: &str) -> String {
         let (byte, length, is_plain) = match decoded.as_deref() {
             Some(&[byte]) => (byte, 3, is_unreserved(byte)),
             // A `%` that starts no escape is escaped too, or it could start one with what follows.
-            _ => (first, 1, is_unreserved(first) || is_reserved(first)),
+            _ => (first, 1, NEEDS_NO_ESCAPE[usize::from(first)]),
         };
         match is_plain {
             true => escaped.push(byte.into()),
@@ -112,14 +113,21 @@ fn without_dot_segments(path: &str) -> String {
     format!("/{}", kept.join("/"))
 }
 
-#[inline]
-fn is_unreserved(byte: u8) -> bool {
+const NEEDS_NO_ESCAPE: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < u8::MAX {
+        table[byte as usize] = is_unreserved(byte) || is_reserved(byte);
+        byte += 1;
+    }
+    table
+};
+
+const fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
 }
 
 /// These differ from their escapes (RFC 3986, section 2.2).
-#[inline]
-fn is_reserved(byte: u8) -> bool {
+const fn is_reserved(byte: u8) -> bool {
     matches!(
         byte,
         b'!' | b'#' | b'$' | b'&'..=b',' | b'/' | b':' | b';' | b'=' | b'?' | b'@' | b'[' | b']'

@@ -53,6 +53,8 @@ pub(super) struct Circuit {
     engine: Mutex<StateMachine>,
     /// The engine's generation and the flags above, written whenever its lock is let go.
     summary: AtomicU64,
+    /// Written with it, so that a balancer can pass over an ejected endpoint without the lock.
+    open_until: AtomicU64,
     epoch: Epoch,
     /// When the latest call started, to within `grain`, so that it is seldom written.
     latest_start: AtomicU64,
@@ -78,6 +80,7 @@ impl Circuit {
         Arc::new(Self {
             engine: Mutex::new(StateMachine::new(settings.clone())),
             summary: AtomicU64::new(PASSING),
+            open_until: AtomicU64::new(0),
             epoch: Epoch::now(),
             latest_start: AtomicU64::new(0),
             latest_success: AtomicU64::new(0),
@@ -138,9 +141,10 @@ impl Circuit {
     }
 
     #[inline]
-    pub(super) fn would_admit(&self) -> bool {
+    pub(super) fn would_admit(&self, now: Instant) -> bool {
         self.passing_generation().is_some()
-            || self.update(|engine| engine.would_admit(Instant::now()))
+            || (self.epoch.nanos_at(now) >= self.open_until.load(Relaxed)
+                && self.update(|engine| engine.would_admit(now)))
     }
 
     #[inline]
@@ -183,6 +187,8 @@ impl Circuit {
         if engine.state() != before {
             *self.presence.lock() = presence(&engine.settings, engine.state());
         }
+        let open_until = engine.open_until().map_or(0, |until| self.epoch.nanos_at(until));
+        self.open_until.store(open_until, Relaxed);
         let passing = if engine.passes_all() { PASSING } else { 0 };
         let spotless = if engine.is_spotless() { SPOTLESS } else { 0 };
         let selective = if engine.is_selective() { SELECTIVE } else { 0 };

@@ -255,6 +255,25 @@ impl StateMachine {
         }
     }
 
+    /// How long it expects to refuse such a call.
+    pub(super) fn refuses_for(&mut self, subject: Option<Subject>, now: Instant) -> Duration {
+        match &self.phase {
+            Phase::Closed { .. } => {
+                self.adaptive.pacer_for(subject).map_or(Duration::ZERO, |pacer| pacer.wait(now))
+            }
+            _ if self.is_bystander(subject) => Duration::ZERO,
+            Phase::Paced(pacer) => pacer.wait(now),
+            Phase::Open { until } => *until - now,
+            Phase::ForcedOpen => Duration::MAX,
+            Phase::ForcedClosed | Phase::HalfOpen { .. } => Duration::ZERO,
+        }
+    }
+
+    /// When its probes start, if it is open for a set time.
+    pub(super) fn open_until(&self) -> Option<Instant> {
+        if let Phase::Open { until } = self.phase { Some(until) } else { None }
+    }
+
     /// Whether an admitted call's result would still count.
     pub(super) fn honours(&mut self, entry: Admitted, now: Instant) -> bool {
         self.advance(now);

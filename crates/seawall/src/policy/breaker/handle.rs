@@ -2,6 +2,7 @@ use std::{hash::Hash, sync::Arc};
 
 use seawall_core::{
     Rejection,
+    protocol::Upload,
     watch::{Command, CommandFuture, Force, Watched},
 };
 use serde_json::{Value, json};
@@ -84,8 +85,8 @@ impl BreakerHandle {
     }
 
     #[inline]
-    pub(crate) fn would_admit(&self) -> bool {
-        self.circuits.with(self.key, |circuit| circuit.would_admit())
+    pub(crate) fn would_admit(&self, now: Instant) -> bool {
+        self.circuits.with(self.key, |circuit| circuit.would_admit(now))
     }
 
     /// Asks to make a call that does not go through a tower service.
@@ -101,11 +102,18 @@ impl BreakerHandle {
         self.circuits.with(self.key, |circuit| circuit.enter(None).ok())
     }
 
-    /// It is still to be started. For a call that was not admitted, it judges the call, which does not count.
+    /// Starts a call. For one that was not admitted, the ticket judges it, and it does not count.
     #[inline]
-    pub(crate) fn ticket(&self, entry: Option<Admitted>) -> Ticket {
+    pub(crate) fn ticket(
+        &self,
+        entry: Option<Admitted>,
+        upload: Option<Upload>,
+        now: Instant,
+    ) -> Ticket {
         let entry = entry.unwrap_or(Admitted::Ordinary { generation: u64::MAX });
-        Ticket::new(self.circuits.with(self.key, Arc::clone), entry, None)
+        let mut ticket = Ticket::new(self.circuits.with(self.key, Arc::clone), entry, None);
+        ticket.start_alone(upload, now);
+        ticket
     }
 
     pub(crate) fn trip(&self) {

@@ -41,16 +41,24 @@ impl Pacer {
         Self { gap: FIRST_GAP, refused: 0, last_probe: now, budget: FULL_BUDGET, was_busy }
     }
 
-    /// An error is the most time until the next probe.
-    pub(super) fn admit(&mut self, now: Instant) -> Result<(), Duration> {
+    /// The most time until the next probe. Zero if this call would be one.
+    pub(super) fn wait(&self, now: Instant) -> Duration {
         let pause =
             if self.budget < PROBE_COST && !self.was_busy { PAUSE_OVER_BUDGET } else { PAUSE };
-        let due = after(self.last_probe, pause);
         let is_probe =
             CallContext::inherited().is_probe && now - self.last_probe >= PAUSE_FOR_PROBES;
-        if self.refused < self.gap && now < due && !is_probe {
+        if self.refused < self.gap && !is_probe {
+            return after(self.last_probe, pause) - now;
+        }
+        Duration::ZERO
+    }
+
+    /// An error is the [`wait`](Self::wait).
+    pub(super) fn admit(&mut self, now: Instant) -> Result<(), Duration> {
+        let wait = self.wait(now);
+        if !wait.is_zero() {
             (self.refused, self.budget) = (self.refused + 1, (self.budget + 1).min(FULL_BUDGET));
-            return Err(due - now);
+            return Err(wait);
         }
         let (gap, budget) = ((self.gap * 2).min(MAX_GAP), self.budget.saturating_sub(PROBE_COST));
         *self = Self { gap, refused: 0, last_probe: now, budget, ..*self };

@@ -63,7 +63,7 @@ impl Ticket {
 
     /// Starts a call of which the layers further in have nothing to say.
     #[inline]
-    pub(crate) fn start_alone(&mut self, upload: Option<Upload>, now: Instant) {
+    pub(super) fn start_alone(&mut self, upload: Option<Upload>, now: Instant) {
         self.is_timed |= self.circuit.note_start(now);
         (self.stage, self.upload) = (TicketStage::Started(now), upload);
         if let Admitted::Probe { id } = self.entry {
@@ -75,7 +75,7 @@ impl Ticket {
     #[inline]
     pub(crate) fn finish(&mut self, outcome: Outcome) -> Option<bool> {
         let sample = match outcome {
-            _ if matches!(self.stage, TicketStage::Settled) => return None,
+            _ if self.is_settled() => return None,
             Outcome::Success => {
                 self.note_success();
                 Some(Sample { failed: false, slow: self.counts_as_slow() })
@@ -85,6 +85,11 @@ impl Ticket {
         self.stage = TicketStage::Settled;
         self.circuit.record(self.entry, self.subject, sample);
         sample.map(|sample| sample.failed)
+    }
+
+    #[inline]
+    pub(crate) fn is_settled(&self) -> bool {
+        matches!(self.stage, TicketStage::Settled)
     }
 
     /// How long the service has kept the caller waiting for a head.
@@ -119,6 +124,15 @@ impl Ticket {
     #[inline]
     pub(super) fn wait_for_call(&mut self) {
         self.stage = TicketStage::Admitted;
+    }
+
+    /// Tells a retry, whose caller would rather have this failure than a refusal.
+    #[cold]
+    fn report_refusal(&self) {
+        if self.circuit.passing_generation().is_none() {
+            let time = |engine: &mut StateMachine| engine.refuses_for(self.subject, Instant::now());
+            AttemptEnd::refuse_for(self.circuit.update(time));
+        }
     }
 
     #[cold]
@@ -200,7 +214,9 @@ impl Permit for Ticket {
 
     #[inline]
     fn settle(&mut self, outcome: Outcome) {
-        self.finish(outcome);
+        if self.finish(outcome) == Some(true) && self.is_in_layer {
+            self.report_refusal();
+        }
     }
 
     /// A stream may never end, so as a probe it has succeeded once it has a message.
@@ -227,7 +243,7 @@ impl Permit for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.stage, TicketStage::Settled) {
+        if !self.is_settled() {
             self.abandon();
         }
     }

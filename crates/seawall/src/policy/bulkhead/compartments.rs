@@ -95,7 +95,7 @@ impl Compartments {
     ) -> Option<Acquisition> {
         match compartment.try_acquire(priority) {
             Ok(permit) => Some(Acquisition::Acquired(permit)),
-            Err(full) => self.queue(full, priority, caller()),
+            Err(full) => self.queue(full, priority, caller),
         }
     }
 
@@ -104,13 +104,13 @@ impl Compartments {
         &self,
         full: Arc<Compartment>,
         priority: Option<Priority>,
-        caller: Option<u64>,
+        caller: impl FnOnce() -> Option<u64>,
     ) -> Option<Acquisition> {
         let patience =
             self.settings.load().patience().filter(|_| priority != Some(Priority::Low))?;
         let (deadline, is_managed) =
             (Deadline::current().map(Deadline::instant), patience.is_managed);
-        let applicant = Applicant { priority, caller, deadline, is_managed };
+        let applicant = Applicant { priority, caller: caller(), deadline, is_managed };
         Some(Acquisition::Queued(Waiter::join(full, applicant, patience.length)?, patience))
     }
 
@@ -184,7 +184,7 @@ impl Compartments {
         match (compartment.try_acquire(priority), &self.total) {
             (Ok(own), None) => Decision::Admit(Permit::new(own, None)),
             (Ok(own), Some(total)) => self.admit_in_total(own, total, priority, caller),
-            (Err(full), _) => match self.queue(full, priority, caller()) {
+            (Err(full), _) => match self.queue(full, priority, caller) {
                 Some(queued) => self.clone().wait(queued, None, priority, caller()),
                 None => self.refuse().into(),
             },

@@ -1,4 +1,4 @@
-use std::{iter, pin::Pin, task::Context, time::Duration};
+use std::{iter, pin::Pin, task::Context};
 
 use seawall_core::{
     Outcome, Rejection, admission,
@@ -7,9 +7,10 @@ use seawall_core::{
 use tokio::time::{Instant, Sleep};
 
 use super::{Release, compartment_permit::CompartmentPermit};
-use crate::util::{alarm::poll_alarm, time::after};
-
-const TICK: Duration = Duration::from_millis(1);
+use crate::util::{
+    alarm::{TICK, poll_alarm},
+    time::after,
+};
 
 /// A place in a bulkhead, given back when dropped.
 #[derive(Debug)]

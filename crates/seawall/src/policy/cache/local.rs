@@ -36,8 +36,10 @@ impl<K, T> Weighter<K, (T, u64)> for Recorded {
 
 pub(super) struct Local<K, V> {
     found: Segment<K, V>,
-    /// Everything that junk keys can put in a cache, so that they evict only each other.
-    negative: Segment<K, V>,
+    /// Everything that junk keys can put in a cache, so that they evict only each other. Many caches
+    /// never have any, and so spare each miss a second lookup.
+    negative: OnceLock<Segment<K, V>>,
+    negative_size: u64,
     /// The hot keys, which are neither evicted nor counted. Most caches have none, and so take no lock.
     pinned: OnceLock<RwLock<Pins<K, V>>>,
 }
@@ -51,9 +53,14 @@ struct Pin<V> {
 
 impl<K: Hash + Eq + Clone, V> Local<K, V> {
     pub(super) fn new(settings: &Settings) -> Self {
-        let negative = (settings.max_size.0 as f64 * settings.negative_share) as u64;
-        let found = settings.max_size.0.saturating_sub(negative);
-        Self { found: tier(found), negative: tier(negative), pinned: OnceLock::new() }
+        let negative_size = (settings.max_size.0 as f64 * settings.negative_share) as u64;
+        let found = settings.max_size.0.saturating_sub(negative_size);
+        Self {
+            found: tier(found),
+            negative: OnceLock::new(),
+            negative_size,
+            pinned: OnceLock::new(),
+        }
     }
 
     /// The slot's entry, however old, unless it has been invalidated.
@@ -62,22 +69,24 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
         let from = |tier: &Segment<K, V>| {
             tier.get(slot).map(|(entry, _)| entry).filter(|entry| entry.generations.are_valid())
         };
-        from(&self.found).or_else(|| from(&self.negative)).or_else(|| self.pinned(slot))
+        from(&self.found).or_else(|| from(self.negative.get()?)).or_else(|| self.pinned(slot))
     }
 
     /// Returns whether the entry is small enough to be kept. `heap` is what key and value own.
     pub(super) fn insert(&self, slot: &VariantKey<K>, entry: &Arc<Entry<V>>, heap: usize) -> bool {
         if entry.generations.are_valid() {
             let (tier, other) = match entry.kind {
-                Kind::Found => (&self.found, &self.negative),
-                Kind::NotFound | Kind::Unshareable => (&self.negative, &self.found),
+                Kind::Found => (&self.found, self.negative.get()),
+                Kind::NotFound | Kind::Unshareable => {
+                    (self.negative.get_or_init(|| tier(self.negative_size)), Some(&self.found))
+                }
             };
             let fixed = size_of::<VariantKey<K>>() + size_of::<Entry<V>>() + BOOKKEEPING;
             let weight = heap
                 .saturating_add(fixed + entry.generations.count() * Generations::GENERATION_SIZE)
                 as u64;
             tier.insert(slot.clone(), (entry.clone(), weight));
-            other.remove(slot);
+            other.and_then(|other| other.remove(slot));
             self.repin(slot, Some(entry));
             let secondary = slot.variant.filter(|_| slot.is_secondary);
             if let Some(oldest) = secondary.and_then(|new| entry.generations.admit_variant(new)) {
@@ -89,19 +98,21 @@ impl<K: Hash + Eq + Clone, V> Local<K, V> {
     }
 
     pub(super) fn remove(&self, slot: &VariantKey<K>) {
-        self.found.remove(slot);
-        self.negative.remove(slot);
+        self.segments().for_each(|segment| _ = segment.remove(slot));
         self.repin(slot, None);
     }
 
     pub(super) fn clear(&self) {
-        self.found.clear();
-        self.negative.clear();
+        self.segments().for_each(Segment::clear);
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &Segment<K, V>> {
+        [&self.found].into_iter().chain(self.negative.get())
     }
 
     /// The number of entries, and their weight.
     pub(super) fn size(&self) -> (usize, u64) {
-        (self.found.len() + self.negative.len(), self.found.weight() + self.negative.weight())
+        (self.segments().map(Segment::len).sum(), self.segments().map(Segment::weight).sum())
     }
 
     pub(super) fn pinned(&self, slot: &VariantKey<K>) -> Option<Arc<Entry<V>>> {

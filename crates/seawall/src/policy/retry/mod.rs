@@ -63,10 +63,17 @@ mod settings;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures_util::TryFutureExt;
 use seawall_core::{
-    policy::Policy, protocol::ProtocolKind, run_methods, settings::Configurable, watch::Watched,
+    Error,
+    policy::Policy,
+    protocol::ProtocolKind,
+    run::{Closures, Repeat},
+    settings::Configurable,
+    watch::Watched,
 };
 use serde_json::Value;
+use tower::{Service, service_fn};
 
 use self::service::RetryService;
 pub use self::{
@@ -108,7 +115,18 @@ impl<K> Retry<K> {
         self.state.counts.clone()
     }
 
-    run_methods!(repeating);
+    /// Makes an async call that is safe to repeat. Each attempt calls a clone of the closure.
+    pub async fn run<Out, Err>(
+        &self,
+        call: impl AsyncFnOnce() -> Result<Out, Err> + Clone,
+    ) -> Result<Out, Error<Err>> {
+        // A retry can wrap a service that borrows, and so needs no channel to the closure.
+        let inner = service_fn(move |()| call.clone()().map_err(Error::Inner));
+        let layer = Retry { state: self.state.clone(), safety: ByMethod };
+        let calling =
+            RetryService { inner, layer, protocol: Closures::new(Repeat::Allowed) }.call(());
+        calling.await
+    }
 
     pub(crate) fn budget(&self) -> &Arc<Budget> {
         &self.state.budget

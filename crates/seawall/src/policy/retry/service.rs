@@ -8,7 +8,7 @@ use std::{
 use pin_project::pin_project;
 use seawall_core::{
     CallContext, Deadline, Outcome,
-    context::Attempt,
+    context::{Attempt, AttemptEnd},
     dispatch::{CloneService, Dispatch, take},
     explain_bounds, opaque_debug,
     protocol::{Call, Delivery, Protocol, Pushback, Resend},
@@ -151,7 +151,9 @@ impl<S, C, Replay> Retrying<S, C, Replay> {
         };
         let deadlines = [Deadline::current().map(Deadline::instant), self.call.caller_deadline()];
         let in_time = deadlines.into_iter().flatten().all(|deadline| after(now, delay) < deadline);
-        (self.attempts_made < settings.attempts && in_time).then_some(delay)
+        // An open circuit's refusal would only take the place of what the service has said.
+        let may_be_sent = attempt.has_untried() || AttemptEnd::current().refused_for <= delay;
+        (self.attempts_made < settings.attempts && in_time && may_be_sent).then_some(delay)
     }
 }
 
@@ -171,6 +173,7 @@ where
                 ready!(pause.as_mut().poll(cx));
                 (*this.pause, *this.span) = (None, AttemptSpan::attempt(this.attempt));
             }
+            AttemptEnd::clear();
             let dispatch = take(&mut this.dispatch.as_mut().as_pin_mut());
             let mut result =
                 ready!(this.span.in_scope(|| this.attempt.scope(|| dispatch.poll(cx))));

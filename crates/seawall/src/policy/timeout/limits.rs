@@ -16,11 +16,9 @@ use tokio::time::{Instant, Sleep};
 
 use super::Deadline;
 use crate::util::{
-    alarm::poll_alarm,
+    alarm::{TICK, poll_alarm},
     time::{FOREVER, after},
 };
-
-const TICK: Duration = Duration::from_millis(1);
 
 /// The time limits of one call, up to the head of its response.
 #[derive(Debug)]
