@@ -52,6 +52,7 @@
 //! | Keep one in a field, whatever layers it has | [`HttpStack`], [`Guard`] or, for a tonic client, `http::GuardedChannel` |
 
 mod any;
+mod boxed;
 mod builder;
 mod custom;
 mod guard;

@@ -7,8 +7,9 @@ use seawall_core::{
     settings::Configurable,
     watch::{Visit, Watched},
 };
+use tower::util::Either;
 
-use super::Under;
+use super::{Under, boxed::Boxed};
 use crate::policy::{
     hedge::Hedge,
     retry::{ByMethod, Retry, SafeIf, ToSafeIf},
@@ -55,11 +56,14 @@ impl<K, H> Default for RetryAndHedge<K, H> {
     }
 }
 
+type Maybe<L, S, P> = Either<Boxed<Under<L, S, P>>, S>;
+
 impl<K: Clone, H: Clone> Policy for RetryAndHedge<K, H> {
-    type Service<S, P> = Under<Option<Retry<K>>, Under<Option<Hedge<H>>, S, P>, P>;
+    type Service<S, P> = Maybe<Retry<K>, Maybe<Hedge<H>, S, P>, P>;
 
     fn apply<S, P: ProtocolKind>(&self, inner: S, protocol: P) -> Self::Service<S, P> {
-        self.retry.apply(self.hedge.apply(inner, protocol.clone()), protocol)
+        let (retry, hedge) = (self.retry.as_ref().map(Boxed), self.hedge.as_ref().map(Boxed));
+        retry.apply(hedge.apply(inner, protocol.clone()), protocol)
     }
 }
 

@@ -61,9 +61,9 @@ impl HttpRules {
                     &request_meta.headers,
                     &self.roles,
                 );
-                Capture::FailedWith(Stored(Content::Error(variance, failure)))
+                Capture::FailedWith(Stored::new(Content::Error(variance, failure)))
             }
-            _ => Capture::FailedWith(Stored(Content::Unshareable(request_meta.class))),
+            _ => Capture::FailedWith(Stored::new(Content::Unshareable(request_meta.class))),
         }
     }
 
@@ -108,7 +108,7 @@ impl HttpRules {
             BodyRead::Abandoned => Capture::Nothing,
             BodyRead::Broken(failure) => {
                 withholding.reporter.report(NotShared::Failure);
-                Capture::FailedWith(Stored(Content::Error(variance, failure)))
+                Capture::FailedWith(Stored::new(Content::Error(variance, failure)))
             }
             BodyRead::Whole(body) => {
                 if let Some(Err(why)) = body.trailers.as_deref().map(check_trailers) {
@@ -120,7 +120,7 @@ impl HttpRules {
                     meta.tags.extend(body.trailers.iter().flat_map(|trailers| tags_in(trailers)));
                     meta
                 });
-                let stored = Stored(Content::Response(variance, Snapshot { body, ..head }));
+                let stored = Stored::new(Content::Response(variance, Snapshot { body, ..head }));
                 if is_value { Capture::Value(stored, meta) } else { Capture::FailedWith(stored) }
             }
         };
@@ -283,7 +283,7 @@ impl Withholding {
     /// Sends the waiters on in parallel.
     fn capture(&self, why: NotShared) -> Capture<Stored> {
         self.reporter.report(why);
-        let marker = Stored(Content::Unshareable(self.class));
+        let marker = Stored::new(Content::Unshareable(self.class));
         match why {
             _ if self.failed => Capture::FailedWith(marker),
             // These say nothing of the next response.

@@ -30,7 +30,7 @@ impl Codec<Resource, Stored> for HttpCodec {
 
     fn encode(&self, value: &Stored) -> Option<Vec<u8>> {
         let mut writer = Writer::default();
-        match &value.0 {
+        match &*value.0 {
             Content::Response(variance, snapshot) => {
                 write_variance(writer.bytes(RESPONSE), variance);
                 let version = VERSIONS.iter().position(|version| *version == snapshot.version)?;
@@ -64,7 +64,7 @@ impl Codec<Resource, Stored> for HttpCodec {
             }
             _ => return None,
         };
-        reader.0.is_empty().then_some(Stored(content))
+        reader.0.is_empty().then_some(Stored::new(content))
     }
 }
 

@@ -204,7 +204,7 @@ where
     #[inline]
     fn matching(&self, request: &Request<B>, summary: &Summary, value: &Stored) -> Match {
         let headers = request.headers();
-        let variance = match &value.0 {
+        let variance = match &*value.0 {
             Content::Unshareable(class) if *class == summary.class => return Match::Alone,
             Content::Response(variance, _) | Content::Error(variance, _)
                 if variance.is_public || !summary.class.is_personal =>
@@ -296,7 +296,7 @@ where
         value: &Stored,
         served: Served,
     ) -> Result<Response<Body<R>>, Rejection> {
-        match &value.0 {
+        match &*value.0 {
             Content::Response(_, snapshot) if let Some(why) = &snapshot.personal => {
                 Err(why.clone())
             }

@@ -18,9 +18,9 @@ pub(super) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-statu
 /// A header's place in its map, and the allocation of its value.
 const FIELD_SIZE: usize = 160;
 
-/// The result of an HTTP call as a cache or a flight keeps it.
+/// The result of an HTTP call as a cache or a flight keeps it. It is boxed, since a load moves it often.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Stored(pub(super) Content);
+pub struct Stored(pub(super) Box<Content>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Content {
@@ -91,28 +91,34 @@ impl Snapshot {
 }
 
 impl Stored {
+    pub(super) fn new(content: Content) -> Self {
+        Self(Box::new(content))
+    }
+
     /// A response that any request fits.
     #[cfg(test)]
     pub(super) fn of(snapshot: Snapshot) -> Self {
         let (matching, roles) =
             (super::variance::Comparison::Vary, super::fields::Roles::default());
         let variance = Variance::new(true, matching, [].into(), &HeaderMap::new(), &roles);
-        Self(Content::Response(variance, snapshot))
+        Self::new(Content::Response(variance, snapshot))
     }
 
     pub(super) fn snapshot(&self) -> Option<&Snapshot> {
-        match &self.0 {
+        match &*self.0 {
             Content::Response(_, snapshot) => Some(snapshot),
             Content::Error(..) | Content::Unshareable(_) => None,
         }
     }
 
     pub(super) fn heap_size(&self) -> usize {
-        let Content::Response(variance, Snapshot { headers, body, .. }) = &self.0 else { return 0 };
+        let Content::Response(variance, Snapshot { headers, body, .. }) = &*self.0 else {
+            return size_of::<Content>();
+        };
         let fields =
             headers.iter().chain(body.trailers.iter().flat_map(|trailers| trailers.iter()));
         let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_SIZE);
         let names = (variance.vary.len() + variance.clues.len()) * FIELD_SIZE / 2;
-        body.data.len() + fields.sum::<usize>() + names
+        size_of::<Content>() + body.data.len() + fields.sum::<usize>() + names
     }
 }

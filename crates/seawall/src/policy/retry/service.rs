@@ -7,13 +7,16 @@ use std::{
 
 use pin_project::pin_project;
 use seawall_core::{
-    CallContext, Deadline, Outcome,
+    BoxFuture, CallContext, Deadline, Outcome,
     context::{Attempt, AttemptEnd},
     dispatch::{CloneService, Dispatch, take},
     explain_bounds, opaque_debug,
     protocol::{Call, Delivery, Protocol, Pushback, Resend},
 };
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep_until},
+};
 use tower::Service;
 
 use super::{Retry, RetryState, Safety};
@@ -92,7 +95,7 @@ pub struct RetryFuture<S: Service<Req>, Req, C, P: Resend<Req>> {
     dispatch: Option<Dispatch<S, Req>>,
     attempt: Attempt,
     span: AttemptSpan,
-    pause: Option<Pin<Box<Sleep>>>,
+    pause: Option<BoxFuture<()>>,
     retrying: Option<Retrying<S, C, P::Replay>>,
 }
 
@@ -208,8 +211,16 @@ where
             );
             retrying.attempts_made += 1;
             *this.attempt = this.attempt.next();
-            *this.pause = Some(Box::pin(sleep_until(after(Instant::now(), delay))));
+            *this.pause = Some(pause(delay));
             this.dispatch.set(Some(Dispatch::later(retrying.service.clone(), request)));
         }
     }
+}
+
+/// A timer that is due at once would still take a millisecond to ring.
+fn pause(time: Duration) -> BoxFuture<()> {
+    if time.is_zero() {
+        return Box::pin(yield_now());
+    }
+    Box::pin(sleep_until(after(Instant::now(), time)))
 }

@@ -33,7 +33,7 @@ fn left(capture: Capture<Stored>) -> Left {
         Capture::Unshareable(..) => return NothingForAWhile,
         other => panic!("{other:?}"),
     };
-    match (content, meta.map(|meta| meta.kind)) {
+    match (*content, meta.map(|meta| meta.kind)) {
         (Content::Unshareable(_), None) => NothingThisTime,
         (_, Some(_)) => ToStore,
         (_, None) => ForWaiters,

@@ -20,7 +20,7 @@ fn a_record_reads_back_with_its_variance_and_its_trailers() {
         stored(true, Comparison::Vary, Some(fields("grpc-status: 0"))),
         Content::Unshareable(Class { is_personal: true, is_conditional: false }),
     ] {
-        let stored = Stored(content);
+        let stored = Stored::new(content);
         assert_eq!(
             HttpCodec(ByteBudget::unlimited())
                 .decode(&HttpCodec(ByteBudget::unlimited()).encode(&stored).unwrap()),

@@ -39,7 +39,7 @@ fn a_whole_url_names_the_resource_that_a_request_for_it_reads() {
 #[test]
 fn word_that_a_response_was_not_shared_holds_only_for_requests_of_its_class() {
     let class = Class { is_personal: true, is_conditional: false };
-    let (rules, marker) = (HttpRules::by_headers(), Stored(Content::Unshareable(class)));
+    let (rules, marker) = (HttpRules::by_headers(), Stored::new(Content::Unshareable(class)));
     for (headers, is_alone) in [("cookie: a", true), ("", false), ("cookie: a | range: a", false)] {
         let request = request(headers);
         let matching =
@@ -66,7 +66,7 @@ fn weight(body: &str, headers: &str, trailers: &str, varies_by: usize) -> usize 
     let variance = Variance::new(false, Comparison::Vary, vary, &fields(""), &Roles::default());
     let body = Buffered::new(body.to_owned().into(), Some(fields(trailers)));
     let snapshot = Snapshot { body, ..Snapshot::of_head(&response(200, headers), false) };
-    let stored = Stored(Content::Response(variance, snapshot));
+    let stored = Stored::new(Content::Response(variance, snapshot));
     HttpRules::heap_size(&Resource(Default::default()), &stored)
 }
 
