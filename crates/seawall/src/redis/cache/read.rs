@@ -1,6 +1,6 @@
 //! Reading records, and checking them against the cache's invalidations in the same round trip.
 
-use std::{iter::repeat_n, time::Duration};
+use std::{iter::once, time::Duration};
 
 use fred::{
     error::Error,
@@ -54,9 +54,14 @@ impl Link {
         let read = |places: &[Place]| {
             let names = places.iter().map(|place| keys.place(place));
             let names = names.chain((!is_cluster).then(|| invalidations.clone()));
-            let runs = places.chunk_by(|one, next| one.variant == next.variant);
-            let variants = runs.flat_map(|run| repeat_n(hex(run[0].variant), run.len()));
-            Invocation::new(&script::READ, names, variants)
+            let are_alike = places.iter().all(|place| place.variant == places[0].variant);
+            let named = if are_alike { &places[..1] } else { places };
+            let variants = named.iter().map(|place| hex(place.variant));
+            Invocation::new(
+                &script::READ,
+                names,
+                once((places.len() as i64).into()).chain(variants),
+            )
         };
         let count = (places.len() * INVALIDATIONS_PER_PLACE).min(MAX_INVALIDATIONS);
         let latest = is_cluster.then(|| self.invalidations(cache, count, []));

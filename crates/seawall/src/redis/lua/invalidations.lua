@@ -1,6 +1,6 @@
 -- Reads a cache's invalidations: `*`, `lost`, the latest `count` of them, and those of the tags in
--- each of `tag_lists`, which are 32 hex digits each. Gives the time after which none is left out,
--- and then names and times in turn.
+-- each list that `tag_lists()` gives, which are 32 hex digits each. Gives the time after which none is
+-- left out, and then names and times in turn.
 local function invalidations(key, count, tag_lists)
   local latest, times, seen = redis.call('ZRANGE', key, -count, -1, 'WITHSCORES'), {}, {}
   local function add(name, time)
@@ -24,7 +24,7 @@ local function invalidations(key, count, tag_lists)
   end
   look_up('*')
   look_up('lost')
-  for _, tags in ipairs(tag_lists) do
+  for _, tags in ipairs(tag_lists()) do
     for start = 1, #tags, 32 do
       look_up(string.sub(tags, start, start + 31))
     end

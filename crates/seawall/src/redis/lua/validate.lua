@@ -1,1 +1,1 @@
-return invalidations(KEYS[1], tonumber(ARGV[1]), {ARGV[2]})
+return invalidations(KEYS[1], tonumber(ARGV[1]), function() return {ARGV[2]} end)
