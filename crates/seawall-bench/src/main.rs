@@ -16,8 +16,8 @@ enum Benchmark {
     Peers(peers::Options),
     /// Redis frozen under load, and the shared limiter's rate. Starts its own Redis server.
     Redis(redis::Options),
-    /// Time and memory as keys and waiters grow.
-    Growth,
+    /// Each feature at its usual size and at ten times that, as a table in Markdown, and then memory.
+    Growth(growth::Options),
 }
 
 fn main() -> ExitCode {
@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     let ran = match benchmark {
         Benchmark::Peers(options) => peers::run(&options),
         Benchmark::Redis(options) => redis::run(&options),
-        Benchmark::Growth => growth::run(),
+        Benchmark::Growth(options) => growth::run(&options),
     };
     ran.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
