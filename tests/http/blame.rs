@@ -3,7 +3,7 @@
 use std::{convert::Infallible, net::SocketAddr};
 
 use axum::{Router, body::Body, extract::Request};
-use http::{Method, Response, StatusCode};
+use http::{Method, Response, StatusCode, Uri};
 use seawall::{
     Outcome,
     balance::EndpointState::{Active, Ejected},
@@ -54,6 +54,34 @@ async fn nothing_that_one_caller_does_shuts_out_another() {
         assert!(calls.count() - before < 100, "the caller itself is shut out");
         assert_eq!(ask(&app, 2, "/n1").await, 200);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_it_through_a_client_that_their_handlers_share() {
+    let calls = Calls::default();
+    let client = Stack::client().build().unwrap().http().layer(site(&calls));
+    let handler = async move |uri: Uri| client.oneshot(get(&uri.to_string())).await;
+    let app = Router::new().fallback(handler).layer(Stack::server().build().unwrap().http());
+    for round in 0..20 {
+        for number in 0..50 {
+            ask(&app, 1, &format!("/{number}?status=500")).await;
+        }
+        assert_eq!(ask(&app, 2, &format!("/{}", 100 + round)).await, 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_the_service_has_answered_is_not_told_that_the_circuit_is_open() {
+    let calls = Calls::default();
+    let client = site(&calls).layer(Stack::client().build().unwrap().http());
+    let mut refused = 0;
+    for number in 0..200 {
+        let before = calls.count();
+        let status = ask(&client, 1, &format!("/{number}?status=500")).await;
+        assert_eq!(status, if calls.count() > before { 500 } else { 503 }, "call {number}");
+        refused += usize::from(status == 503);
+    }
+    assert!(refused > 150, "{refused}");
 }
 
 #[tokio::test(start_paused = true)]

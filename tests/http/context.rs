@@ -218,3 +218,14 @@ async fn a_route_in_a_config_has_a_priority() {
         assert_eq!(call(&app, get(path)).await.unwrap().status(), status);
     }
 }
+
+#[tokio::test]
+async fn a_client_says_that_it_retries_only_if_it_has_a_second_attempt() {
+    let echo = async |request: Request| request.headers()["seawall-context"].as_bytes().to_vec();
+    for (attempts, says_so) in [(1, false), (2, true)] {
+        let stack = Stack::client().retry(Retry::builder().attempts(attempts)).build().unwrap();
+        let client = stack.http().layer(Router::new().fallback(echo));
+        let answer = Answer::read(call(&client, get("/")).await.unwrap()).await.unwrap();
+        assert_eq!(answer.text.contains("retried"), says_so, "{}", answer.text);
+    }
+}

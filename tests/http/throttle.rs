@@ -1,7 +1,10 @@
-use axum::Router;
+use std::net::SocketAddr;
+
+use axum::{Router, extract::Request};
 use seawall::{prelude::*, throttle::ThrottleBuilder};
 use seawall_testkit::{Calls, call, secs};
 use tokio::time::{Instant, sleep};
+use tower::ServiceExt;
 
 use crate::site::{get, site};
 
@@ -51,5 +54,18 @@ async fn a_call_waits_out_a_pause_if_it_may_and_no_pause_lasts_over_a_minute() {
         assert_eq!((ask(&app, "a", "/").await, start.elapsed()), (status, secs(waited)));
         sleep(secs(60)).await;
         assert_eq!(ask(&app, "a", "/").await, 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_is_paused_for_all_the_callers_that_it_works_for() {
+    // Under a router, a request would count as incoming.
+    let client = Throttle::builder().build().unwrap().http().layer(site(&Calls::default()));
+    let client = client.map_request(|request: Request| get(&request.uri().to_string()));
+    let server = Stack::server().build().unwrap().http().layer(client);
+    for (caller, path, expected) in [(1, "/?status=503&retry-after=9", 503), (2, "/", 429)] {
+        let mut request = get(path);
+        request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, caller], 1)));
+        assert_eq!(call(&server, request).await.unwrap().status(), expected);
     }
 }

@@ -46,7 +46,7 @@ impl Shop {
             Retry::builder().safe_if(|head: &Parts| head.uri.query().is_some()),
         );
         let stack = Stack::builder().cache(cache).retry(retry).timeout(response_time);
-        let stack = stack.breaker(Breaker::builder().consecutive_failures(1)).build().unwrap();
+        let stack = stack.breaker(Breaker::builder().consecutive_failures(2)).build().unwrap();
         let app = Router::new().route("/{delay}", page).layer(stack.http());
         Self { app, breaker: stack.breaker().unwrap() }
     }
@@ -90,7 +90,12 @@ async fn a_write_that_may_have_committed_expires_the_page_which_still_answers_fo
 async fn a_write_whose_retry_is_refused_still_expires_the_page() {
     let shop = Shop::open(ms(500)).await;
     shop.read("/0", 200).await;
-    assert_eq!(shop.ask(Method::PUT, "/0?safe", 200).await.status, 503);
+    let opening_in_the_pause = async {
+        sleep(ms(510)).await;
+        shop.breaker.force_open();
+    };
+    let (answer, ()) = tokio::join!(shop.ask(Method::PUT, "/0?safe", 200), opening_in_the_pause);
+    assert_eq!(answer.status, 503);
     assert_eq!(shop.read("/0", 200).await, ("1".into(), false));
 }
 
@@ -107,8 +112,8 @@ async fn a_write_that_lands_after_it_has_timed_out_is_seen_too() {
 async fn a_write_that_was_never_sent_or_was_turned_down_leaves_the_page_fresh() {
     let shop = Shop::open(secs(9)).await;
     shop.read("/0", 200).await;
-    for (status, seen) in [(403, 403), (500, 503)] {
-        assert_eq!(shop.ask(Method::PUT, "/0", status).await.status, seen);
+    for status in [403, 500] {
+        assert_eq!(shop.ask(Method::PUT, "/0", status).await.status, status);
     }
     shop.breaker.force_open();
     assert_eq!(shop.ask(Method::PUT, "/0", 200).await.status, 503);

@@ -7,7 +7,7 @@ use seawall::{
 };
 use seawall_testkit::{Calls, Job, Origin, call, ms, rejection, secs, spawn_all};
 use tokio::time::{Instant, sleep};
-use tower::service_fn;
+use tower::{ServiceExt, service_fn};
 
 pub(crate) fn retry() -> RetryBuilder<SafeIf<Job>> {
     Retry::builder().safe_if(|job: &Job| job.key != 13)
@@ -103,4 +103,26 @@ async fn each_attempt_has_its_own_time_and_all_obey_the_deadline() {
         .retry(retry().backoff(secs(2)));
     let error = call(&stack.build().unwrap().layer(Origin::new()), Job::FAIL).await.unwrap_err();
     assert_eq!((&*error.to_string(), start.elapsed()), ("origin failed", ms(2500)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_opens_the_circuit_stands_unless_the_backoff_outlasts_that() {
+    for (open_for, calls) in [(secs(5), 1), (ms(1), 3)] {
+        let origin = Origin::new();
+        let breaker = Breaker::builder().consecutive_failures(1).open_for(open_for);
+        let stack = Stack::builder().retry(retry()).breaker(breaker).build().unwrap();
+        let error = call(&stack.layer(origin.clone()), Job::FAIL).await.unwrap_err();
+        assert_eq!((error.to_string(), origin.calls.count()), ("origin failed".into(), calls));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_that_opens_for_one_endpoint_does_not_stop_a_retry_at_another() {
+    let endpoint = |name, job: Job| {
+        let breaker = Breaker::builder().consecutive_failures(1).build().unwrap();
+        (name, breaker.layer(Origin::new().map_request(move |_: Job| job)))
+    };
+    let endpoints = [endpoint("a", Job::FAIL), endpoint("b", Job::OK)];
+    let balancer = Balancer::round_robin().over(endpoints).unwrap();
+    call(&retry().build().unwrap().layer(balancer.service()), Job::OK).await.unwrap();
 }

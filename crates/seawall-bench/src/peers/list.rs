@@ -46,6 +46,7 @@ fn balancers() -> Vec<Case> {
             cases.push(on_one_thread(&name, "tower's `p2c`", build).goal(2.0));
         }
     }
+    cases.push(on_one_thread("hashed_1000_new_keys", "tower's `p2c`", balance::new_keys).goal(2.0));
     cases
 }
 

@@ -47,7 +47,7 @@
 //! `Upstream::with_client(url, channel)`. A write that may have run is never sent again.
 //!
 //! An endpoint is ejected when it does far worse than the others. So a bad URL, an overload or an
-//! outage that they all share ejects none. A call counts against it if it fails, or if its caller leaves
+//! outage that they all share ejects none. In a large fleet, the others are a sample of 32. A call counts against it if it fails, or if its caller leaves
 //! after twice as long as another endpoint takes. For HTTP, the stack's classifier says what fails.
 //!
 //! | Setting | Default |
@@ -68,8 +68,8 @@
 //! A 429 ejects nothing. [`least_loaded`](Balancer::least_loaded) steers round it all the same: each
 //! recent failure or refusal after the first makes an endpoint's load count a quarter more.
 //!
-//! A choice takes about as long among a thousand endpoints as among three, except that a hashed one takes
-//! a nanosecond for each. A retry and the judging of a failure look at every endpoint.
+//! A choice takes about as long among a thousand endpoints as among three, except that to hash a key
+//! that has not come lately takes a nanosecond for each.
 //!
 //! This balances requests. Balancing by IP address or at the link layer, as anycast, ECMP and IPVS
 //! do, belongs to the network below it.

@@ -264,3 +264,17 @@ impl<S> EndpointSet<S> {
         self.chooser.choose(self.settings.strategy, untried, key, attempt.is_repeat(), now)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::balance::Balancer;
+
+    #[test]
+    fn a_balancer_that_is_dropped_frees_what_it_knows_of_its_endpoints() {
+        let balancer = Balancer::round_robin().over([("a", ()), ("b", ())]).unwrap();
+        let peers = Arc::downgrade(&balancer.0.endpoints.peers);
+        drop(balancer);
+        assert!(peers.upgrade().is_none());
+    }
+}

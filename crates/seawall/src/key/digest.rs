@@ -125,3 +125,24 @@ impl Hasher for Digester {
     little_endian!(write_i8: i8 as i8, write_i16: i16 as i16, write_i32: i32 as i32);
     little_endian!(write_i64: i64 as i64, write_i128: i128 as i128, write_isize: isize as i64);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn the_same_bytes_differ_wherever_they_are_split() {
+        for reach in [Reach::Process, Reach::Fleet] {
+            for byte in [0, u8::MAX] {
+                let bytes = [byte; 600];
+                let split_at = |at| {
+                    let (first, second) = bytes.split_at(at);
+                    reach.digest("test", |field| [first, second].into_iter().for_each(field))
+                };
+                assert_eq!((0..=600).map(split_at).collect::<HashSet<_>>().len(), 601);
+            }
+        }
+    }
+}

@@ -74,6 +74,11 @@ pub(crate) fn over(strategy: Strategy, count: u32, health: Health) -> Result<Con
     Ok(Contest { seawall, peer: peer(working), expect: Expect::Admitted })
 }
 
+/// No key comes twice, so the balancer gains nothing by remembering them.
+pub(crate) fn new_keys() -> Result<Contest, BoxError> {
+    Ok(Contest { expect: Expect::Miss, ..over(Strategy::Hashed, 1_000, Health::AllWell)? })
+}
+
 /// Adds the endpoints, and makes calls until those that are broken have been ejected.
 fn fill<K>(
     balancer: Balancer<Endpoint, K>,

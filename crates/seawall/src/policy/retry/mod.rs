@@ -40,7 +40,8 @@
 //! come back. [`retry_if`](crate::http::HttpLayer::retry_if) chooses other responses. `Retry-After` and `grpc-retry-pushback-ms` are added to the pause. The last result
 //! stands if the pause would pass the deadline, if the service asks for more than `max_backoff`, or
 //! if it is a [`Rejection`](crate::Rejection) such as an open circuit or a rate limit. Only three
-//! rejections are failures, and so are retried: `TimedOut`, `Unreachable` and `NoEndpoint`.
+//! rejections are failures, and so are retried: `TimedOut`, `Unreachable` and `NoEndpoint`. A failure
+//! also stands if it leaves a circuit open for longer than the pause.
 //!
 //! A write is retried only if it was never sent, or if the service answered it. After a timeout, a
 //! lost reply, a 502, a 504 or DEADLINE_EXCEEDED, the first copy could still land after the caller's
@@ -60,7 +61,10 @@ mod safety;
 mod service;
 mod settings;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use arc_swap::ArcSwap;
 use futures_util::TryFutureExt;
@@ -98,6 +102,8 @@ pub struct Retry<K = ByMethod> {
 #[derive(Debug)]
 struct RetryState {
     settings: ArcSwap<Settings>,
+    /// Whether `attempts` is over one, which every call asks.
+    repeats: AtomicBool,
     budget: Arc<Budget>,
     counts: BudgetHandle,
 }
@@ -162,6 +168,7 @@ impl<K> Configurable for Retry<K> {
 
     fn update(&self, new: Settings) {
         self.state.budget.update(new.budget_settings());
+        self.state.repeats.store(new.attempts > 1, Relaxed);
         self.state.settings.store(Arc::new(new));
     }
 }

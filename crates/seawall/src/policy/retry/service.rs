@@ -1,6 +1,6 @@
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -56,6 +56,7 @@ where
             (request, allowed)
                 if (allowed || call.is_idempotent())
                     && !call.is_single_use()
+                    && state.repeats.load(Relaxed)
                     && !CallContext::inherited().is_retried =>
             {
                 let (request, replay) = self.protocol.keep(request);

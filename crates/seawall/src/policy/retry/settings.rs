@@ -142,6 +142,7 @@ impl<K> RetryBuilder<K> {
             (Budget::new(settings.budget_settings()), BudgetHandle::new(RETRIES, &settings.name));
         Ok(Retry {
             state: Arc::new(RetryState {
+                repeats: (settings.attempts > 1).into(),
                 settings: ArcSwap::from_pointee(settings),
                 budget,
                 counts,

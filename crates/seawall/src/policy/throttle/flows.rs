@@ -55,7 +55,9 @@ struct Pause {
     only_target: Option<u64>,
 }
 
-fn flows(Subject { caller, credential, host, target, .. }: Subject) -> [Flow; 3] {
+fn flows(Subject { caller, credential, host, target, is_incoming, .. }: Subject) -> [Flow; 3] {
+    // A client has one quota, whomever it calls for.
+    let caller = if is_incoming { caller } else { 0 };
     [
         Flow::Target(target),
         Flow::QuotaOfTarget([caller, credential, target]),

@@ -3,6 +3,8 @@ use http_body::Body as _;
 use super::*;
 use crate::http::testing::{fields, request, response};
 
+const CONDITIONAL: Class = Class { is_personal: false, is_conditional: true };
+
 #[test]
 fn a_whole_response_is_cut_down_to_what_was_asked() {
     const TAG: &str = "etag: a";
@@ -35,7 +37,7 @@ fn a_whole_response_is_cut_down_to_what_was_asked() {
         *request.method_mut() = method;
         let mut response = response(status, &format!("{TAG} | content-length: 5"));
         *response.body_mut() = Body::buffered(whole.clone());
-        Preconditions::of(&request).grant(&mut response, Some(&whole));
+        Preconditions::of(&request, CONDITIONAL).grant(&mut response, Some(&whole));
         let found =
             (response.status().as_u16(), response.headers(), response.body().size_hint().lower());
         assert_eq!(found, (expected, &fields(&format!("{TAG} |{headers}")), length), "{request:?}");
@@ -44,7 +46,7 @@ fn a_whole_response_is_cut_down_to_what_was_asked() {
 
 #[test]
 fn a_head_is_told_the_stored_bodys_length_if_there_is_one() {
-    let preconditions = Preconditions::of(&Request::head("/").body(()).unwrap());
+    let preconditions = Preconditions::of(&Request::head("/").body(()).unwrap(), CONDITIONAL);
     for (body, expected) in [("whole", "content-length: 5"), ("", "")] {
         let mut response = response(200, "");
         preconditions.grant(&mut response, Some(&Buffered::new(body.into(), None)));
