@@ -59,7 +59,6 @@ async fn a_call_waits_out_a_pause_if_it_may_and_no_pause_lasts_over_a_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_is_paused_for_all_the_callers_that_it_works_for() {
-    // Under a router, a request would count as incoming.
     let client = Throttle::builder().build().unwrap().http().layer(site(&Calls::default()));
     let client = client.map_request(|request: Request| get(&request.uri().to_string()));
     let server = Stack::server().build().unwrap().http().layer(client);
@@ -67,5 +66,17 @@ async fn a_client_is_paused_for_all_the_callers_that_it_works_for() {
         let mut request = get(path);
         request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, caller], 1)));
         assert_eq!(call(&server, request).await.unwrap().status(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_obeyed_unless_that_very_call_could_have_gone_to_another_replica() {
+    let replicas = ["a", "b"].map(|name| (name, site(&Calls::default())));
+    let balanced = Balancer::round_robin().over(replicas).unwrap().http().service();
+    let balanced = Router::new().fallback_service(balanced);
+    let balanced = balanced.layer(Throttle::builder().build().unwrap().http());
+    for (app, expected) in [(balanced, 200), (app(Throttle::builder()), 429)] {
+        ask(&app, "a", "/?status=503&retry-after=9").await;
+        assert_eq!(ask(&app, "a", "/").await, expected);
     }
 }

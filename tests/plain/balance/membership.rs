@@ -92,3 +92,15 @@ async fn among_many_endpoints_new_ones_start_slowly() {
         assert!(expected.contains(&(new.calls.count() - before)), "{}", new.calls.count() - before);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn changes_that_come_together_count_in_order_up_to_an_error() {
+    let replicas = Replicas::new([Job::OK; 4]);
+    let insert = |index| Ok(Change::Insert(index, replicas.endpoint(index).1));
+    let remove = |index| Ok(Change::Remove(index));
+    let changes = [insert(0), insert(1), remove(0), remove(2), insert(2), Err("lost"), insert(3)];
+    let balancer = Balancer::round_robin().build().unwrap();
+    balancer.discover(stream::iter(changes)).unwrap();
+    settle().await;
+    assert_eq!(names(&balancer), "12");
+}

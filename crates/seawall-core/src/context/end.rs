@@ -35,11 +35,17 @@ pub struct AttemptEnd {
     pub queued: Duration,
     /// How long a circuit that it has passed through will now refuse the same call.
     pub refused_for: Duration,
+    /// Whether it was answered by one of a balancer's endpoints, and another could have had it.
+    pub has_alternative: bool,
 }
 
 impl AttemptEnd {
-    pub(super) const NONE: Self =
-        Self { blame: None, queued: Duration::ZERO, refused_for: Duration::ZERO };
+    pub(super) const NONE: Self = Self {
+        blame: None,
+        queued: Duration::ZERO,
+        refused_for: Duration::ZERO,
+        has_alternative: false,
+    };
 
     /// For a permit that is being settled or dropped.
     #[inline]
@@ -61,6 +67,12 @@ impl AttemptEnd {
     /// Says that the same call would be refused for this long.
     pub fn refuse_for(time: Duration) {
         Self::change(|ending| ending.refused_for = ending.refused_for.max(time));
+    }
+
+    /// For a balancer: says that it has another endpoint to offer.
+    #[inline]
+    pub fn offer_alternative() {
+        Self::change(|ending| ending.has_alternative = true);
     }
 
     pub(crate) fn add_queued(time: Duration) {

@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use seawall_core::{ConfigError, check::Check};
 
@@ -78,7 +78,8 @@ impl<K: Extractor> BalancerBuilder<K> {
         endpoints: impl IntoIterator<Item = (impl Into<String>, S)>,
     ) -> Result<Balancer<S, K>, ConfigError> {
         let balancer = self.build()?;
-        endpoints.into_iter().for_each(|(name, service)| balancer.insert(name, service));
+        let weighted = |(name, service): (_, S)| (Into::into(name), NonZeroU32::MIN, service);
+        balancer.insert_all(endpoints.into_iter().map(weighted));
         Ok(balancer)
     }
 

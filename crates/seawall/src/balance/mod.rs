@@ -170,7 +170,12 @@ impl<S, K> Balancer<S, K> {
 
     /// As [`insert`](Self::insert), for an endpoint that takes `weight` shares of the calls.
     pub fn insert_weighted(&self, name: impl Into<String>, weight: NonZeroU32, service: S) {
-        self.0.endpoints.insert(name.into(), weight, service);
+        self.insert_all([(name.into(), weight, service)]);
+    }
+
+    /// Each change copies the list of endpoints, so many are added as one.
+    pub(crate) fn insert_all(&self, endpoints: impl IntoIterator<Item = (String, NonZeroU32, S)>) {
+        self.0.endpoints.change(endpoints, &[]);
     }
 
     /// Sends an endpoint no more calls. Those in flight go on. False if there is none of this name.

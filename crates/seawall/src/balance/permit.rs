@@ -10,7 +10,7 @@ use seawall_core::{
     CallContext, Outcome, Rejection,
     admission::Permit,
     context::{AttemptEnd, Blame},
-    protocol::{Cardinality, Read, Upload, Watch},
+    protocol::{Backpressure, Cardinality, Read, Upload, Watch},
 };
 use tokio::time::Instant;
 
@@ -25,6 +25,7 @@ pub(super) struct Pick {
     pub(super) stats: Arc<EndpointStats>,
     /// How its breaker has admitted the call, unless it is a last resort.
     pub(super) entry: Option<Admitted>,
+    pub(super) has_untried: bool,
     pub(super) now: Instant,
 }
 
@@ -37,6 +38,7 @@ pub(crate) struct EndpointPermit {
     /// Until the head has been timed.
     start: Option<Instant>,
     is_unary: bool,
+    has_untried: bool,
     key: Option<Digest>,
     /// Since when the reader has waited for more of the body.
     stalled_since: Option<Instant>,
@@ -45,7 +47,7 @@ pub(crate) struct EndpointPermit {
 impl EndpointPermit {
     #[inline]
     pub(super) fn start(
-        Pick { stats, entry, now }: Pick,
+        Pick { stats, entry, has_untried, now }: Pick,
         key: Option<Digest>,
         upload: Option<Upload>,
         cardinality: Cardinality,
@@ -57,6 +59,7 @@ impl EndpointPermit {
             start: Some(now),
             is_unary: cardinality == Cardinality::Unary,
             stalled_since: None,
+            has_untried,
             stats,
             key,
         }
@@ -139,6 +142,13 @@ impl Permit for EndpointPermit {
             Rejection::Unreachable(_) | Rejection::Unsendable(_) | Rejection::UploadBroken
         ) {
             self.stats.rejected.count(why);
+        }
+    }
+
+    #[inline]
+    fn answered(&mut self, _: &dyn Fn() -> Option<Backpressure>) {
+        if self.has_untried {
+            AttemptEnd::offer_alternative();
         }
     }
 

@@ -25,7 +25,7 @@ use super::{
     permit::Pick,
     strategy::Chooser,
 };
-use crate::{key::Digest, policy::breaker::Admitted};
+use crate::key::Digest;
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
@@ -66,10 +66,6 @@ impl<S> EndpointSet<S> {
             chooser: Chooser::default(),
             warmest: AtomicU32::new(RAMP_STEPS),
         }
-    }
-
-    pub(super) fn insert(&self, name: String, weight: NonZeroU32, service: S) {
-        self.change([(name, weight, service)], &[]);
     }
 
     /// Adds and removes any number of endpoints in one step.
@@ -150,20 +146,19 @@ impl<S> EndpointSet<S> {
     where
         S: Clone,
     {
-        let (members, now) = (self.members.load(), Instant::now());
-        let (index, entry) = self.select(&members, key, refused, now)?;
-        let Endpoint { service, stats } = &*members[index];
-        Some((service.lock().clone(), Pick { stats: stats.clone(), entry, now }))
+        let members = self.members.load();
+        let (index, pick) = self.select(&members, key, refused, Instant::now())?;
+        Some((members[index].service.lock().clone(), pick))
     }
 
-    /// Gives the endpoint's index, and how its breaker has admitted the call, unless it is a last resort.
+    /// Gives the endpoint's index too.
     fn select(
         &self,
         members: &Members<S>,
         key: Option<Digest>,
         refused: &[u32],
         now: Instant,
-    ) -> Option<(usize, Option<Admitted>)> {
+    ) -> Option<(usize, Pick)> {
         let (attempt, calls) = (Attempt::current(), self.peers.calls.fetch_add(1, Relaxed));
         let tick = self.peers.tick(now);
         let all = members.iter().map(|member| &*member.stats).enumerate();
@@ -215,8 +210,9 @@ impl<S> EndpointSet<S> {
             *other != index && !attempt.has_tried(stats.id)
         };
         let has_untried = healthy.clone().filter(is_untried).any(|(_, stats)| is_ready(stats));
-        Attempt::pick(members[index].stats.id, has_untried);
-        Some((index, entry))
+        let stats = members[index].stats.clone();
+        Attempt::pick(stats.id, has_untried);
+        Some((index, Pick { stats, entry, has_untried, now }))
     }
 
     /// Says which endpoints are warm enough for this call. One that is warming up is so for a growing

@@ -2,6 +2,7 @@
 
 use std::{
     hint::select_unpredictable,
+    iter::repeat_with,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
@@ -14,8 +15,6 @@ use super::{
 };
 use crate::key::Digest;
 
-/// With half the endpoints out, so many draws fail to give a pair about once in 10,000 calls.
-const MAX_DRAWS: usize = 32;
 /// Among so few, weighing each is as quick as a table, and interleaves weights exactly.
 const FEW: usize = 8;
 
@@ -86,7 +85,7 @@ impl Chooser {
                 self.most_owed(all.filter(|(index, _)| is_candidate(index))).map(|(index, _)| index)
             }
             (Strategy::Weighted, _) => {
-                let turns = (0..MAX_DRAWS).map(|_| self.next_turn(is_repeat) as u64);
+                let turns = (0..count).map(|_| self.next_turn(is_repeat) as u64);
                 turns.map(|turn| members.by_weight(turn)).find(is_candidate)
             }
             (Strategy::Hashed, Some(key)) => members.by_key(key, |index| is_candidate(&index)),
@@ -95,9 +94,14 @@ impl Chooser {
                 (0..count).map(|_| self.next_turn(is_repeat) % count).find(is_candidate)
             }
             (Strategy::LeastLoaded, _) => {
-                let mut pairs = (0..MAX_DRAWS).map(|_| two_of(count));
-                let (one, other) =
-                    pairs.find(|(one, other)| is_candidate(one) && is_candidate(other))?;
+                let or_another = |first, taken| {
+                    let mut others = repeat_with(|| fastrand::usize(..count)).take(count);
+                    let is_free = |index: &usize| Some(*index) != taken && is_candidate(index);
+                    Some(first).filter(is_free).or_else(|| others.find(is_free))
+                };
+                let (one, other) = two_of(count);
+                let one = or_another(one, None)?;
+                let other = or_another(other, Some(one))?;
                 let is_other = is_less_loaded(&members[other].stats, &members[one].stats, now);
                 Some(select_unpredictable(is_other, other, one))
             }

@@ -3,16 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    future::poll_fn,
     num::NonZeroU32,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
+use futures_util::{StreamExt, stream};
 use seawall_core::{ConfigError, check::Check};
 use tokio::{
-    task::{JoinSet, consume_budget},
+    task::{JoinSet, yield_now},
     time::{Instant, sleep, sleep_until, timeout},
 };
 use tower::discover::{Change, Discover};
@@ -23,6 +23,7 @@ use crate::util::time::after;
 /// How soon a lookup that failed is tried again, if its interval is longer.
 const RETRY_LOOKUP: Duration = Duration::from_secs(1);
 const LOOKUP_WITHIN: Duration = Duration::from_secs(10);
+const CHANGES_AT_ONCE: usize = 256;
 
 impl<S: Clone + Send + 'static, K> Balancer<S, K> {
     /// Adds and removes endpoints as a stream says, each named by its key's text. If the stream
@@ -34,14 +35,24 @@ impl<S: Clone + Send + 'static, K> Balancer<S, K> {
         let endpoints = self.endpoints_for("discover", None)?;
         self.0.tasks.spawn(async move {
             let mut changes = pin!(changes);
-            loop {
-                match poll_fn(|cx| changes.as_mut().poll_discover(cx)).await {
-                    Some(Ok(Change::Insert(key, service))) => endpoints.insert(key.to_string(), NonZeroU32::MIN, service),
-                    Some(Ok(Change::Remove(key))) => drop(endpoints.remove(&key.to_string())),
-                    Some(Err(error)) => return tracing::error!(layer = &*endpoints.settings.name, %error, "discovery failed"),
-                    None => return,
-                }
-                consume_budget().await;
+            let changes = stream::poll_fn(|cx| {
+                changes.as_mut().poll_discover(cx).map(|change| match change? {
+                    Ok(Change::Insert(key, service)) => Some((key.to_string(), Some(service))),
+                    Ok(Change::Remove(key)) => Some((key.to_string(), None)),
+                    Err(error) => {
+                        tracing::error!(layer = &*endpoints.settings.name, %error, "discovery failed");
+                        None
+                    }
+                })
+            });
+            let mut batches = changes.ready_chunks(CHANGES_AT_ONCE);
+            while let Some(batch) = batches.next().await {
+                let mut latest: BTreeMap<_, _> = batch.into_iter().collect();
+                let leaving: Vec<_> = latest.extract_if(.., |_, service| service.is_none()).collect();
+                let leaving: Vec<_> = leaving.iter().map(|(name, _)| name.as_str()).collect();
+                let joining = |(name, service): (_, Option<S>)| Some((name, NonZeroU32::MIN, service?));
+                endpoints.change(latest.into_iter().filter_map(joining), &leaving);
+                yield_now().await;
             }
         });
         Ok(())

@@ -1,6 +1,6 @@
 //! The table of a balancer over base URLs.
 
-use std::{fmt, num::NonZeroU32, time::Duration};
+use std::{collections::HashSet, fmt, num::NonZeroU32, time::Duration};
 
 use http::{Version, request::Parts};
 use seawall_core::{
@@ -238,12 +238,14 @@ impl BalancerConfig {
 
         let extractor = keys.extractor(&Default::default(), &check)?;
         let balancer = builder.ejection(|_| breaker).reading(|own| *own = extractor).build()?;
-        let list = Check::layer("upstreams")?;
+        let (list, mut names, mut upstreams) =
+            (Check::layer("upstreams")?, HashSet::new(), Vec::new());
         for (url, weight) in urls.iter().map(AsRef::as_ref).zip(weights) {
             let upstream = Upstream::open(url, tls.as_ref()).map_err(|bad| list.fault("", bad))?;
-            list.that("", !balancer.remove(url.trim()), format_args!("{url:?} is there twice"))?;
-            balancer.insert_weighted(url.trim(), weight, upstream);
+            list.that("", names.insert(url.trim()), format_args!("{url:?} is there twice"))?;
+            upstreams.push((url.trim().into(), weight, upstream));
         }
+        balancer.insert_all(upstreams);
         Ok(balancer)
     }
 }

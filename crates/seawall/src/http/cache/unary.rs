@@ -29,7 +29,6 @@ use crate::{
         call::GrpcEnding,
         grpc::{self, code},
     },
-    key::{Digester, Reach},
     policy::share::Kind,
 };
 
@@ -48,14 +47,15 @@ pub(super) async fn read_key<B: RequestBody>(
     request: Request<B>,
     rules: &HttpRules,
 ) -> (Request<B>, Option<Resource>) {
-    let method = Keys::new(Reach::Fleet).of_request(&request);
+    let method = Keys::new(rules.keys.reach).of_request(&request);
     let framing = digest_fields(request.headers(), &FRAMING, &rules.roles);
     let (max_size, max_wait) = (rules.max_body_size, rules.max_body_wait.unwrap_or(REQUEST_WAIT));
     let (head, body) = request.into_parts();
     let mut body = ReadAhead { frames: VecDeque::new(), error: None, rest: Some(body) };
     let message = timeout(max_wait, body.read_all(max_size)).await.ok().flatten();
     let key = message.filter(|message| is_one_message(message)).map(|message| {
-        Resource(Digester::new("call").field(method.0.0).field(framing.0).field(message).digest())
+        let fields = [&method.0.0[..], &framing.0, &message];
+        Resource(rules.keys.reach.digest("call", |field| fields.into_iter().for_each(field)))
     });
     (Request::from_parts(head, B::rebuild(body)), key)
 }

@@ -1,6 +1,6 @@
 //! What a balancer can do when its endpoints are URLs.
 
-use std::{io, time::Duration};
+use std::{io, num::NonZeroU32, time::Duration};
 
 use http::Version;
 use seawall_core::{ConfigError, check::BadSetting};
@@ -27,12 +27,13 @@ impl<K: Extractor> UpstreamBuilderExt<K> for BalancerBuilder<K> {
         self,
         urls: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Balancer<Upstream, K>, ConfigError> {
-        let balancer = self.build()?;
+        let (balancer, mut upstreams) = (self.build()?, Vec::new());
         for url in urls {
             let upstream = Upstream::open(url.as_ref(), balancer.tls())
                 .map_err(|bad| balancer.fault(bad.of("over_urls")))?;
-            balancer.insert(url.as_ref().trim(), upstream);
+            upstreams.push((url.as_ref().trim().into(), NonZeroU32::MIN, upstream));
         }
+        balancer.insert_all(upstreams);
         Ok(balancer)
     }
 }

@@ -51,7 +51,8 @@
 //! | `probes` | 3 |
 //! | `probe_timeout` | 10 s |
 //!
-//! A keyed breaker has at most `max_keys` circuits, by default 10,000.
+//! A keyed breaker has at most `max_keys` circuits, by default 10,000. From seven eighths of that, it
+//! forgets the closed ones that have been idle longest.
 //!
 //! # What counts
 //!

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use seawall_core::{
     Deadline, Rejection,
     admission::Decision,
-    context::Attempt,
+    context::AttemptEnd,
     protocol::{Backpressure, Shed, Subject},
 };
 use tokio::time::{Instant, sleep};
@@ -127,8 +127,8 @@ impl Flows {
             }
         }
         // A replica speaks only for itself.
-        let Some(pause) =
-            pause.filter(|pause| *pause > SOON && has_room && !Attempt::current().has_untried())
+        let Some(pause) = pause
+            .filter(|pause| *pause > SOON && has_room && !AttemptEnd::current().has_alternative)
         else {
             return;
         };
