@@ -274,15 +274,15 @@ pub trait Inspect<Req> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Subject {
     /// All callers that cannot be told apart are one.
-    pub caller: u64,
+    pub caller: u32,
     /// The key or token that the request carries, which names its quota.
-    pub credential: u64,
+    pub credential: u32,
     /// The service.
-    pub host: u64,
+    pub host: u32,
     /// The route or the method, of that service.
-    pub target: u64,
+    pub target: u32,
     /// The one thing that is asked of the target, such as a URL.
-    pub resource: u64,
+    pub resource: u32,
     /// Whether a healthy service might say nothing for as long as the caller waits.
     pub may_be_quiet: bool,
     /// Whether a server has received it, as opposed to a client making it.

@@ -22,28 +22,37 @@ pub(super) struct Members<S> {
     shares: OnceLock<Shares>,
     /// The endpoint that each recent key goes to, which among many takes long to work out.
     homes: OnceLock<Cache<Digest, usize>>,
-    /// For each weight, the seeds of the endpoints that have it, with their indices.
-    seeds: OnceLock<Vec<Vec<(u64, usize)>>>,
 }
 
 /// The weights, laid end to end. Steps of about the golden ratio of their sum visit every point once in
 /// a cycle, and as evenly as any steps can (Knuth, "The Art of Computer Programming", 6.4).
 struct Shares {
-    ends: Vec<u64>,
+    groups: Vec<Group>,
+    total: u64,
     step: u64,
+}
+
+/// The endpoints that have one weight. Even a large fleet has few such groups.
+struct Group {
+    weight: u64,
+    /// The sum of the weights in the groups before it.
+    start: u64,
+    /// Each one's seed and index.
+    endpoints: Vec<(u64, usize)>,
 }
 
 impl<S> Members<S> {
     pub(super) fn new(endpoints: Vec<Arc<Endpoint<S>>>) -> Self {
-        Self { endpoints, shares: OnceLock::new(), homes: OnceLock::new(), seeds: OnceLock::new() }
+        Self { endpoints, shares: OnceLock::new(), homes: OnceLock::new() }
     }
 
     /// The index of the endpoint that has this turn, by weight. There must be one.
+    #[inline]
     pub(super) fn by_weight(&self, turn: u64) -> usize {
-        let Shares { ends, step } = self.shares.get_or_init(|| Shares::of(self.stats()));
-        let total = ends.last().copied().unwrap_or(1);
-        let point = (u128::from(turn) * u128::from(*step) % u128::from(total)) as u64;
-        ends.partition_point(|end| *end <= point)
+        let Shares { groups, total, step } = self.shares();
+        let point = (u128::from(turn) * u128::from(*step) % u128::from(*total)) as u64;
+        let group = &groups[groups.partition_point(|group| group.start <= point) - 1];
+        group.endpoints[((point - group.start) / group.weight) as usize].1
     }
 
     /// The index of the candidate that has the highest [`score`] for a key.
@@ -67,9 +76,9 @@ impl<S> Members<S> {
     /// Among equal weights the highest draw wins, which spares the others a logarithm.
     #[inline]
     fn highest(&self, key: Digest, is_candidate: impl Fn(usize) -> bool) -> Option<usize> {
-        let of_each_weight = self.seeds().iter().filter_map(|seeds| {
+        let of_each_weight = self.shares().groups.iter().filter_map(|group| {
             let mut best = None;
-            for (seed, index) in seeds {
+            for (seed, index) in &group.endpoints {
                 let draw = draw(*seed, key);
                 if best.is_none_or(|(highest, _)| draw > highest) && is_candidate(*index) {
                     best = Some((draw, *index));
@@ -81,18 +90,8 @@ impl<S> Members<S> {
         of_each_weight.max_by(|one, other| score(one).total_cmp(&score(other)))
     }
 
-    fn seeds(&self) -> &[Vec<(u64, usize)>] {
-        self.seeds.get_or_init(|| {
-            let mut by_weight = BTreeMap::<_, Vec<_>>::new();
-            for (index, stats) in self.stats().enumerate() {
-                by_weight.entry(stats.weight).or_default().push((stats.seed, index));
-            }
-            by_weight.into_values().collect()
-        })
-    }
-
-    fn stats(&self) -> impl Iterator<Item = &EndpointStats> {
-        self.iter().map(|endpoint| &*endpoint.stats)
+    fn shares(&self) -> &Shares {
+        self.shares.get_or_init(|| Shares::of(self.iter().map(|endpoint| &*endpoint.stats)))
     }
 }
 
@@ -106,14 +105,18 @@ impl<S> Deref for Members<S> {
 
 impl Shares {
     fn of<'a>(endpoints: impl Iterator<Item = &'a EndpointStats>) -> Self {
-        let mut total = 0;
-        let add = |stats: &EndpointStats| {
-            total += u64::from(stats.weight.get());
-            total
-        };
-        let ends = endpoints.map(add).collect();
+        let mut by_weight = BTreeMap::<_, Vec<_>>::new();
+        for (index, stats) in endpoints.enumerate() {
+            by_weight.entry(u64::from(stats.weight.get())).or_default().push((stats.seed, index));
+        }
+        let (mut groups, mut total) = (Vec::new(), 0);
+        for (weight, endpoints) in by_weight {
+            let start = total;
+            total += weight * endpoints.len() as u64;
+            groups.push(Group { weight, start, endpoints });
+        }
         let mut steps = (total as f64 * GOLDEN_RATIO) as u64..total;
-        Self { ends, step: steps.find(|step| are_coprime(*step, total)).unwrap_or(1) }
+        Self { groups, total, step: steps.find(|step| are_coprime(*step, total)).unwrap_or(1) }
     }
 }
 

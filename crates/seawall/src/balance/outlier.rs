@@ -14,7 +14,7 @@ use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 use super::{endpoint::EndpointStats, load::Tick};
-use crate::{key::Digest, policy::breaker::State, util::time::Epoch};
+use crate::{policy::breaker::State, util::time::Epoch};
 
 /// The fewest failures in a row that eject an endpoint.
 const LEAST_RUN: u32 = 5;
@@ -53,7 +53,7 @@ pub(super) struct CallHistory {
     failed_share: f64,
     /// The balancer's count of successes when the run began.
     began_at: u64,
-    failed_key: Option<Digest>,
+    failed_key: Option<u32>,
     /// Whether its latest failure was a call that it shed.
     is_shedding: bool,
 }
@@ -71,15 +71,25 @@ pub(super) struct Peers {
     /// False if the user has set thresholds, by which each endpoint's breaker then goes alone.
     ejects: bool,
     pub(super) calls: AtomicU64,
+    /// They are counted only up to `successes_wanted`, which is as far as any run of failures looks.
     successes: AtomicU64,
+    successes_wanted: AtomicU64,
     /// Whether any endpoint may still be warming up.
     pub(super) is_ramping: AtomicBool,
 }
 
 impl Peers {
     pub(super) fn new(ejects: bool) -> Arc<Self> {
-        let (members, calls, successes, is_ramping) = Default::default();
-        Arc::new(Self { epoch: Epoch::now(), members, ejects, calls, successes, is_ramping })
+        let (members, calls, successes, successes_wanted, is_ramping) = Default::default();
+        Arc::new(Self {
+            epoch: Epoch::now(),
+            members,
+            ejects,
+            calls,
+            successes,
+            successes_wanted,
+            is_ramping,
+        })
     }
 
     #[inline]
@@ -106,7 +116,9 @@ impl Peers {
 
     #[inline]
     pub(super) fn succeeded(&self, endpoint: &EndpointStats, was_out: bool) {
-        self.successes.fetch_add(1, Relaxed);
+        if self.successes.load(Relaxed) < self.successes_wanted.load(Relaxed) {
+            self.successes.fetch_add(1, Relaxed);
+        }
         if was_out || endpoint.has_failed.load(Relaxed) {
             self.forgive(endpoint, was_out);
         }
@@ -124,8 +136,9 @@ impl Peers {
         }
     }
 
-    pub(super) fn failed(&self, endpoint: &EndpointStats, fault: Fault, key: Option<Digest>) {
+    pub(super) fn failed(&self, endpoint: &EndpointStats, fault: Fault, key: Option<u32>) {
         let successes = self.successes.load(Relaxed);
+        self.successes_wanted.fetch_max(successes + u64::from(CAUTIOUS_RUN), Relaxed);
         let may_be_the_call = !matches!(fault, Fault::Refused | Fault::Broke);
         let own = {
             let mut history = endpoint.history.lock();

@@ -35,11 +35,10 @@ pub(crate) struct EndpointPermit {
     ticket: Ticket,
     /// Whether the endpoint was ejected when it was given the call.
     was_out: bool,
-    /// Until the head has been timed.
-    start: Option<Instant>,
     is_unary: bool,
     has_untried: bool,
-    key: Option<Digest>,
+    /// Enough of a hashed key to tell it from the last that failed.
+    key: Option<u32>,
     /// Since when the reader has waited for more of the body.
     stalled_since: Option<Instant>,
 }
@@ -56,18 +55,17 @@ impl EndpointPermit {
         Self {
             ticket: stats.breaker.ticket(entry, upload, now),
             was_out: !stats.breaker.is_closed(),
-            start: Some(now),
             is_unary: cardinality == Cardinality::Unary,
             stalled_since: None,
             has_untried,
             stats,
-            key,
+            key: key.map(|key| u128::from_le_bytes(key.0) as u32),
         }
     }
 
     #[inline]
     fn time(&mut self, outcome: Outcome) {
-        let start = match self.start.take() {
+        let start = match self.ticket.started() {
             // A connection that was retired is no sign of load.
             Some(_)
                 if outcome == Outcome::Neutral
@@ -181,7 +179,7 @@ impl Drop for EndpointPermit {
     #[inline]
     fn drop(&mut self) {
         if !self.ticket.is_settled() {
-            let panicked = self.start.is_some() && std::thread::panicking();
+            let panicked = self.ticket.started().is_some() && std::thread::panicking();
             self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
         }
         self.stats.in_flight.fetch_sub(1, Relaxed);

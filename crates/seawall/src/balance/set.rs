@@ -152,6 +152,7 @@ impl<S> EndpointSet<S> {
     }
 
     /// Gives the endpoint's index too.
+    #[inline]
     fn select(
         &self,
         members: &Members<S>,
@@ -160,7 +161,7 @@ impl<S> EndpointSet<S> {
         now: Instant,
     ) -> Option<(usize, Pick)> {
         let (attempt, calls) = (Attempt::current(), self.peers.calls.fetch_add(1, Relaxed));
-        let tick = self.peers.tick(now);
+        let tick = || self.peers.tick(now);
         let all = members.iter().map(|member| &*member.stats).enumerate();
         let all = all.filter(|(_, stats)| !refused.contains(&stats.id));
         let healthy = all.clone().filter(|(_, stats)| stats.is_healthy());
@@ -250,7 +251,7 @@ impl<S> EndpointSet<S> {
         candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
         key: Option<Digest>,
         attempt: &Attempt,
-        now: Tick,
+        now: impl Fn() -> Tick,
     ) -> Option<usize> {
         let distance = |(_, stats): &(usize, &EndpointStats)| attempt.distance(stats.id);
         let farthest =

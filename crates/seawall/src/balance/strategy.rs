@@ -43,7 +43,7 @@ impl Chooser {
         mut candidates: impl Iterator<Item = (usize, &'a EndpointStats)> + Clone,
         key: Option<Digest>,
         is_repeat: bool,
-        now: Tick,
+        now: impl Fn() -> Tick,
     ) -> Option<usize> {
         let count = || Some(candidates.clone().count()).filter(|count| *count > 0);
         let chosen = match (strategy, key) {
@@ -59,7 +59,7 @@ impl Chooser {
             (Strategy::LeastLoaded, _) => {
                 let (first, second) = two_of(count()?);
                 let (one, other) = (candidates.clone().nth(first)?, candidates.nth(second)?);
-                Some(if is_less_loaded(other.1, one.1, now) { other } else { one })
+                Some(if is_less_loaded(other.1, one.1, now()) { other } else { one })
             }
         };
         chosen.map(|(index, _)| index)
@@ -75,7 +75,7 @@ impl Chooser {
         is_candidate: impl Fn(usize) -> bool,
         key: Option<Digest>,
         is_repeat: bool,
-        now: Tick,
+        now: impl Fn() -> Tick,
     ) -> Option<usize> {
         let (count, is_candidate) = (members.len(), |index: &usize| is_candidate(*index));
         match (strategy, key) {
@@ -102,7 +102,7 @@ impl Chooser {
                 let (one, other) = two_of(count);
                 let one = or_another(one, None)?;
                 let other = or_another(other, Some(one))?;
-                let is_other = is_less_loaded(&members[other].stats, &members[one].stats, now);
+                let is_other = is_less_loaded(&members[other].stats, &members[one].stats, now());
                 Some(select_unpredictable(is_other, other, one))
             }
         }

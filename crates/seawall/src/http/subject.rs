@@ -5,7 +5,7 @@ use std::{
     num::NonZeroU32,
 };
 
-use foldhash::fast::FixedState;
+use foldhash::quality::FixedState;
 use http::{
     Extensions, HeaderName,
     header::{AUTHORIZATION, HOST},
@@ -27,14 +27,14 @@ static CREDENTIALS: [HeaderName; 3] =
     [AUTHORIZATION, HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
 
 pub(super) fn of(head: &Parts) -> Subject {
-    let (hashes, path) = (FixedState::default(), head.uri.path());
+    let path = head.uri.path();
     let is_grpc = grpc::is_call_to(&head.method, &head.headers);
     let host = head
         .uri
         .authority()
         .map(|named| named.as_str().as_bytes())
         .or_else(|| Some(head.headers.get(HOST)?.as_bytes()));
-    let (host, mut hasher) = (hashes.hash_one(host), hashes.build_hasher());
+    let (host, mut hasher) = (hash(host), FixedState::default().build_hasher());
     (&head.method, host).hash(&mut hasher);
     // A router's own pattern would not do, for a proxy has one for all paths.
     path.split('/')
@@ -42,11 +42,11 @@ pub(super) fn of(head: &Parts) -> Subject {
         .for_each(|name| name.hash(&mut hasher));
     let caller = own_caller(&head.extensions).or_else(|| CallContext::inherited().caller);
     Subject {
-        caller: caller.map_or(0, |caller| caller.get().into()),
-        credential: hashes.hash_one(CREDENTIALS.iter().find_map(|name| head.headers.get(name))),
+        caller: caller.map_or(0, NonZeroU32::get),
+        credential: hash(CREDENTIALS.iter().find_map(|name| head.headers.get(name))),
         host,
-        target: hasher.finish(),
-        resource: hashes.hash_one((path, head.uri.query())),
+        target: hasher.finish() as u32,
+        resource: hash((path, head.uri.query())),
         may_be_quiet: is_grpc
             && GrpcMethod::of(path).cardinality() != Cardinality::Unary
             && grpc::timeout(&head.headers).is_none(),
@@ -58,7 +58,13 @@ pub(super) fn of(head: &Parts) -> Subject {
 /// `None` for a request that a client is making.
 #[inline]
 pub(super) fn own_caller(extensions: &Extensions) -> Option<NonZeroU32> {
-    NonZeroU32::new(FixedState::default().hash_one(caller(extensions)?) as u32)
+    NonZeroU32::new(hash(caller(extensions)?))
+}
+
+/// Half of a hash is enough, and every permit that holds a subject is moved several times.
+#[inline]
+fn hash(value: impl Hash) -> u32 {
+    FixedState::default().hash_one(value) as u32
 }
 
 pub(super) fn is_id(segment: &str) -> bool {

@@ -7,31 +7,47 @@ use seawall_core::protocol::ServiceId;
 
 use super::{
     HttpRules, proxied,
-    resource::{hosts, original_uri},
+    resource::{Resource, hosts, original_uri},
     summary::Summary,
     url::{RequestTarget, split_default_port},
     variance::write_normalised,
 };
-use crate::{http::key::is_unaddressed, key::Digest};
+use crate::{http::key::is_unaddressed, key::Digest, policy::share::VariantKey};
 
 impl HttpRules {
-    /// `None` for a plain GET of a URL in its usual spelling. An invalidation drops all variants.
-    pub(super) fn variant<B>(
+    /// Where a request starts to look, as if it had this method.
+    #[inline]
+    pub(super) fn slot<B>(
         &self,
         request: &Request<B>,
+        summary: &Summary,
+        method: &Method,
+        service: ServiceId,
+    ) -> VariantKey<Resource> {
+        let original = original_uri(request);
+        let target = RequestTarget::of(original, &self.keys.ignored_query);
+        let key = self.keys.key(&target, hosts(original, request.headers()));
+        VariantKey::new(key, self.variant(request, target, summary, method, service))
+    }
+
+    /// `None` for a plain GET of a URL in its usual spelling. An invalidation drops all variants.
+    fn variant<B>(
+        &self,
+        request: &Request<B>,
+        target: RequestTarget<'_>,
         summary: &Summary,
         method: &Method,
         service: ServiceId,
     ) -> Option<Digest> {
         let (uri, headers, original) = (request.uri(), request.headers(), original_uri(request));
         let (scheme, user) = (uri.scheme_str().unwrap_or("http"), self.user(request));
-        let target = |uri| RequestTarget::of(uri, &self.keys.ignored_query);
 
         // A proxy may send one incoming request, extensions and all, to several places.
-        let rewritten = (!ptr::eq(uri, original) && uri != original).then(|| target(uri));
+        let rewritten = (!ptr::eq(uri, original) && uri != original)
+            .then(|| RequestTarget::of(uri, &self.keys.ignored_query));
         // A router may not take two spellings for one, and the answer to the rarer would then
         // stand for both.
-        let spelling = Some(target(original)).filter(RequestTarget::is_respelled);
+        let spelling = Some(target).filter(RequestTarget::is_respelled);
         let own_port = if scheme == "https" { ":443" } else { ":80" };
         let port = hosts(original, headers)
             .map(|host| split_default_port(host).1)

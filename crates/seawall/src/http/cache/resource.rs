@@ -70,7 +70,7 @@ impl Keys {
         Named { key: Some(self.key(&target, [host])), tag: url_tag(host, &target) }
     }
 
-    fn key<'a>(
+    pub(super) fn key<'a>(
         &self,
         target: &RequestTarget<'_>,
         hosts: impl IntoIterator<Item = &'a [u8]>,

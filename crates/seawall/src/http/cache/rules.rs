@@ -161,10 +161,9 @@ where
             &Method::GET | &Method::HEAD if why_bypassed(request, summary).is_some() => {
                 Route::Bypass
             }
-            method @ (&Method::GET | &Method::HEAD) => Route::Read(VariantKey::new(
-                self.keys.of_request(request),
-                self.variant(request, summary, method, service),
-            )),
+            method @ (&Method::GET | &Method::HEAD) => {
+                Route::Read(self.slot(request, summary, method, service))
+            }
             method if method.is_safe() || method == Method::CONNECT => Route::Pass,
             _ => Route::Write(self.keys.of_request(request)),
         }
@@ -180,8 +179,9 @@ where
         if key.is_none() {
             self.reporter.report(NotShared::Request);
         }
-        let slot = key.map(|key| {
-            VariantKey::new(key, self.variant(&request, summary, request.method(), service))
+        let slot = key.map(|key| VariantKey {
+            key,
+            ..self.slot(&request, summary, request.method(), service)
         });
         (request, slot)
     }
@@ -193,12 +193,8 @@ where
         summary: &Summary,
         service: ServiceId,
     ) -> Option<VariantKey<Resource>> {
-        (request.method() == Method::HEAD).then(|| {
-            VariantKey::new(
-                self.keys.of_request(request),
-                self.variant(request, summary, &Method::GET, service),
-            )
-        })
+        (request.method() == Method::HEAD)
+            .then(|| self.slot(request, summary, &Method::GET, service))
     }
 
     #[inline]

@@ -29,13 +29,13 @@ pub(super) struct Adaptive {
     /// The targets that have failed lately.
     targets: Vec<TargetRun>,
     /// The targets whose latest call succeeded, of those that were called while others failed.
-    sound: VecDeque<u64>,
+    sound: VecDeque<u32>,
     successes: u64,
 }
 
 #[derive(Debug)]
 struct TargetRun {
-    id: u64,
+    id: u32,
     run: FailureRun,
     /// The service's count of successes when the run began.
     began_at: u64,
@@ -59,16 +59,16 @@ struct FailureRun {
 }
 
 #[derive(Debug, Default)]
-struct Suspects(Vec<u64>);
+struct Suspects(Vec<u32>);
 
 impl Suspects {
-    fn add(&mut self, id: u64) {
+    fn add(&mut self, id: u32) {
         if !self.include(id) {
             self.0.push(id);
         }
     }
 
-    fn include(&self, id: u64) -> bool {
+    fn include(&self, id: u32) -> bool {
         self.0.len() > MAX_SUSPECTS || self.0.contains(&id)
     }
 }

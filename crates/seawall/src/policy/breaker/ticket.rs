@@ -92,9 +92,15 @@ impl Ticket {
         matches!(self.stage, TicketStage::Settled)
     }
 
+    /// When the call began, until its head has come.
+    #[inline]
+    pub(crate) fn started(&self) -> Option<Instant> {
+        if let TicketStage::Started(start) = self.stage { Some(start) } else { None }
+    }
+
     /// How long the service has kept the caller waiting for a head.
     pub(crate) fn waiting(&self) -> Option<Duration> {
-        if let TicketStage::Started(start) = self.stage { Some(self.waited(start)) } else { None }
+        self.started().map(|start| self.waited(start))
     }
 
     /// Whether an open circuit waits to hear how it goes.
@@ -137,7 +143,7 @@ impl Ticket {
 
     #[cold]
     fn abandon(&mut self) {
-        let panicked = matches!(self.stage, TicketStage::Started(_)) && std::thread::panicking();
+        let panicked = self.started().is_some() && std::thread::panicking();
         self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
     }
 
@@ -153,8 +159,8 @@ impl Ticket {
 
     #[inline]
     fn note_success(&self) {
-        let start = if let TicketStage::Started(start) = self.stage { Some(start) } else { None };
-        self.circuit.note_success(start.filter(|_| self.is_timed).map(|start| self.waited(start)));
+        let start = self.started().filter(|_| self.is_timed);
+        self.circuit.note_success(start.map(|start| self.waited(start)));
     }
 
     #[inline]

@@ -180,7 +180,7 @@ impl Compartments {
                 Err(limited) => limited,
             };
         }
-        let caller = || tenant().or_else(|| subject.map(|subject| subject.caller));
+        let caller = || tenant().or_else(|| subject.map(|subject| subject.caller.into()));
         match (compartment.try_acquire(priority), &self.total) {
             (Ok(own), None) => Decision::Admit(Permit::new(own, None)),
             (Ok(own), Some(total)) => self.admit_in_total(own, total, priority, caller),

@@ -28,10 +28,10 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Flow {
     /// Every caller of a target.
-    Target(u64),
+    Target(u32),
     /// A caller and its credential, and a target or a host.
-    QuotaOfTarget([u64; 3]),
-    QuotaOfHost([u64; 3]),
+    QuotaOfTarget([u32; 3]),
+    QuotaOfHost([u32; 3]),
 }
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ struct FlowsState {
 struct Pause {
     until: Instant,
     /// For a host, the one target that has asked for it. It holds for the others once there is a second.
-    only_target: Option<u64>,
+    only_target: Option<u32>,
 }
 
 fn flows(Subject { caller, credential, host, target, is_incoming, .. }: Subject) -> [Flow; 3] {

@@ -6,7 +6,7 @@ fn get(url: &str) -> Request<()> {
 
 fn variant(request: &Request<()>) -> Option<Digest> {
     let rules = HttpRules::by_headers();
-    rules.variant(request, &rules.summarise(request), request.method(), ServiceId::default())
+    rules.slot(request, &rules.summarise(request), request.method(), ServiceId::default()).variant
 }
 
 #[test]
