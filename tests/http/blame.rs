@@ -73,15 +73,18 @@ async fn nor_does_it_through_a_client_that_their_handlers_share() {
 #[tokio::test(start_paused = true)]
 async fn a_call_that_the_service_has_answered_is_not_told_that_the_circuit_is_open() {
     let calls = Calls::default();
-    let client = site(&calls).layer(Stack::client().build().unwrap().http());
-    let mut refused = 0;
-    for number in 0..200 {
-        let before = calls.count();
-        let status = ask(&client, 1, &format!("/{number}?status=500")).await;
-        assert_eq!(status, if calls.count() > before { 500 } else { 503 }, "call {number}");
-        refused += usize::from(status == 503);
+    let replicas = ["a", "b", "c"].map(|name| (name, site(&calls)));
+    let balanced = Balancer::round_robin().over(replicas).unwrap().http().service();
+    for origin in [site(&calls), Router::new().fallback_service(balanced)] {
+        let (client, mut refused) = (origin.layer(Stack::client().build().unwrap().http()), 0);
+        for number in 0..200 {
+            let before = calls.count();
+            let status = ask(&client, 1, &format!("/{number}?status=500")).await;
+            assert_eq!(status, if calls.count() > before { 500 } else { 503 }, "call {number}");
+            refused += usize::from(status == 503);
+        }
+        assert!(refused > 150, "{refused}");
     }
-    assert!(refused > 150, "{refused}");
 }
 
 #[tokio::test(start_paused = true)]

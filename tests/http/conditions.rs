@@ -2,10 +2,13 @@
 
 use http::Method;
 use seawall::prelude::*;
-use seawall_testkit::secs;
+use seawall_testkit::{Calls, call, http::Answer, secs};
 use tokio::time::sleep;
 
-use crate::scripted::{FRESH, LONG_AGO, Scripted, TAG, ago};
+use crate::{
+    scripted::{FRESH, LONG_AGO, Scripted, TAG, ago},
+    site::{get, site},
+};
 
 const DIGITS: &str = "0123456789";
 
@@ -119,4 +122,15 @@ async fn a_head_is_answered_from_a_get_and_never_takes_its_place() {
     sleep(secs(10)).await;
     origin.will_give(200, &[FRESH, TAG], "").ask(Method::HEAD, "/", &[]).await;
     assert_eq!(origin.will_give(304, &[], "").get(&[]).await.text, DIGITS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_condition_that_is_called_harmless_is_still_obeyed() {
+    let cache = HttpCache::builder().public().harmless_header("range").build().unwrap();
+    let app = site(&Calls::default()).layer(cache.http());
+    let mut ranged = get("/?cache-control=max-age=60");
+    ranged.headers_mut().insert("range", "bytes=0-0".parse().unwrap());
+    for (request, status) in [(get("/?cache-control=max-age=60"), 200), (ranged, 206)] {
+        assert_eq!(Answer::read(call(&app, request).await.unwrap()).await.unwrap().status, status);
+    }
 }

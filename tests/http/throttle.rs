@@ -3,7 +3,10 @@ use std::net::SocketAddr;
 use axum::{Router, extract::Request};
 use seawall::{prelude::*, throttle::ThrottleBuilder};
 use seawall_testkit::{Calls, call, secs};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep},
+};
 use tower::ServiceExt;
 
 use crate::site::{get, site};
@@ -73,7 +76,11 @@ async fn a_client_is_paused_for_all_the_callers_that_it_works_for() {
 async fn a_pause_is_obeyed_unless_that_very_call_could_have_gone_to_another_replica() {
     let replicas = ["a", "b"].map(|name| (name, site(&Calls::default())));
     let balanced = Balancer::round_robin().over(replicas).unwrap().http().service();
-    let balanced = Router::new().fallback_service(balanced);
+    let later = async |result| {
+        yield_now().await;
+        result
+    };
+    let balanced = Router::new().fallback_service(ServiceExt::<Request>::then(balanced, later));
     let balanced = balanced.layer(Throttle::builder().build().unwrap().http());
     for (app, expected) in [(balanced, 200), (app(Throttle::builder()), 429)] {
         ask(&app, "a", "/?status=503&retry-after=9").await;

@@ -1,13 +1,13 @@
 use std::{collections::HashSet, time::Duration};
 
 use seawall::{
-    Rejection,
+    CallContext, Rejection,
     prelude::*,
     retry::{RetryBuilder, SafeIf},
 };
 use seawall_testkit::{Calls, Job, Origin, call, ms, rejection, secs, spawn_all};
 use tokio::time::{Instant, sleep};
-use tower::{ServiceExt, service_fn};
+use tower::service_fn;
 
 pub(crate) fn retry() -> RetryBuilder<SafeIf<Job>> {
     Retry::builder().safe_if(|job: &Job| job.key != 13)
@@ -117,12 +117,16 @@ async fn a_failure_that_opens_the_circuit_stands_unless_the_backoff_outlasts_tha
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_circuit_that_opens_for_one_endpoint_does_not_stop_a_retry_at_another() {
-    let endpoint = |name, job: Job| {
-        let breaker = Breaker::builder().consecutive_failures(1).build().unwrap();
-        (name, breaker.layer(Origin::new().map_request(move |_: Job| job)))
-    };
-    let endpoints = [endpoint("a", Job::FAIL), endpoint("b", Job::OK)];
-    let balancer = Balancer::round_robin().over(endpoints).unwrap();
-    call(&retry().build().unwrap().layer(balancer.service()), Job::OK).await.unwrap();
+async fn another_circuit_than_its_own_stacks_does_not_stop_a_retry() {
+    let breaker = || Breaker::builder().consecutive_failures(1);
+    let alone = breaker().build().unwrap();
+    let in_a_stack = Stack::builder().breaker(breaker()).build().unwrap();
+    let fail = async || Err::<(), _>("down");
+    let retrying = Stack::builder().retry(Retry::builder()).build().unwrap();
+    let result = retrying.run_idempotent(async || match CallContext::current().attempt() {
+        1 => alone.run(fail).await,
+        2 => in_a_stack.run(fail).await,
+        _ => Ok(()),
+    });
+    result.await.unwrap();
 }

@@ -136,3 +136,20 @@ async fn retries_and_hedges_number_their_attempts_in_one_series() {
     stack.build().unwrap().run_idempotent(hang).await.unwrap_err();
     assert_eq!(*numbers.lock().unwrap(), [1, 2, 3, 4, 5, 6]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_runs_in_a_spawned_task_though_its_error_is_boxed_or_borrowed() {
+    let task = tokio::spawn(async {
+        let (retry, calls, text) =
+            (Retry::builder().build().unwrap(), Calls::default(), String::from("no"));
+        let fail = async || {
+            let _call = calls.enter();
+            sleep(ms(1)).await;
+            Err::<(), _>(text.as_str())
+        };
+        retry.run(fail).await.unwrap_err();
+        retry.run(async || fail().await.map_err(BoxError::from)).await.unwrap_err();
+        calls.count()
+    });
+    assert_eq!(task.await.unwrap(), 6);
+}

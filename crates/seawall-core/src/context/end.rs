@@ -33,19 +33,13 @@ pub struct AttemptEnd {
     pub blame: Option<Blame>,
     /// How long it waited in the queues of layers further in.
     pub queued: Duration,
-    /// How long a circuit that it has passed through will now refuse the same call.
+    /// How long its stack's breaker will now refuse the same call. It is zero outside that stack.
     pub refused_for: Duration,
-    /// Whether it was answered by one of a balancer's endpoints, and another could have had it.
-    pub has_alternative: bool,
 }
 
 impl AttemptEnd {
-    pub(super) const NONE: Self = Self {
-        blame: None,
-        queued: Duration::ZERO,
-        refused_for: Duration::ZERO,
-        has_alternative: false,
-    };
+    pub(super) const NONE: Self =
+        Self { blame: None, queued: Duration::ZERO, refused_for: Duration::ZERO };
 
     /// For a permit that is being settled or dropped.
     #[inline]
@@ -65,14 +59,9 @@ impl AttemptEnd {
     }
 
     /// Says that the same call would be refused for this long.
-    pub fn refuse_for(time: Duration) {
-        Self::change(|ending| ending.refused_for = ending.refused_for.max(time));
-    }
-
-    /// For a balancer: says that it has another endpoint to offer.
     #[inline]
-    pub fn offer_alternative() {
-        Self::change(|ending| ending.has_alternative = true);
+    pub fn refuse_for(time: Duration) {
+        Self::change(|ending| ending.refused_for = time);
     }
 
     pub(crate) fn add_queued(time: Duration) {

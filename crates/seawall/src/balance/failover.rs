@@ -23,6 +23,9 @@ pub trait Failover<Req, Res, Err>: Protocol<Req, Res, Err> {
     /// `None` if the result stands.
     fn resend(kept: &mut Self::Kept, result: &Result<Res, Err>) -> Option<NextSending<Req>>;
 
+    /// Notes that another endpoint could have had the call, so that this one speaks only for itself.
+    fn mark_one_of_several(_result: &mut Result<Res, Err>) {}
+
     /// Notes that this result is the last.
     fn give_up(_result: &mut Result<Res, Err>) {}
 }

@@ -10,7 +10,7 @@ use seawall_core::{
     CallContext, Outcome, Rejection,
     admission::Permit,
     context::{AttemptEnd, Blame},
-    protocol::{Backpressure, Cardinality, Read, Upload, Watch},
+    protocol::{Cardinality, Read, Upload, Watch},
 };
 use tokio::time::Instant;
 
@@ -36,7 +36,6 @@ pub(crate) struct EndpointPermit {
     /// Whether the endpoint was ejected when it was given the call.
     was_out: bool,
     is_unary: bool,
-    has_untried: bool,
     /// Enough of a hashed key to tell it from the last that failed.
     key: Option<u32>,
     /// Since when the reader has waited for more of the body.
@@ -46,7 +45,7 @@ pub(crate) struct EndpointPermit {
 impl EndpointPermit {
     #[inline]
     pub(super) fn start(
-        Pick { stats, entry, has_untried, now }: Pick,
+        Pick { stats, entry, now, .. }: Pick,
         key: Option<Digest>,
         upload: Option<Upload>,
         cardinality: Cardinality,
@@ -57,7 +56,6 @@ impl EndpointPermit {
             was_out: !stats.breaker.is_closed(),
             is_unary: cardinality == Cardinality::Unary,
             stalled_since: None,
-            has_untried,
             stats,
             key: key.map(|key| u128::from_le_bytes(key.0) as u32),
         }
@@ -140,13 +138,6 @@ impl Permit for EndpointPermit {
             Rejection::Unreachable(_) | Rejection::Unsendable(_) | Rejection::UploadBroken
         ) {
             self.stats.rejected.count(why);
-        }
-    }
-
-    #[inline]
-    fn answered(&mut self, _: &dyn Fn() -> Option<Backpressure>) {
-        if self.has_untried {
-            AttemptEnd::offer_alternative();
         }
     }
 

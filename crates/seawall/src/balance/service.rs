@@ -87,7 +87,7 @@ where
             Err(why) => {
                 let call = self.protocol.begin_on_route(&request);
                 let sending = AdmissionFuture::refused(call, endpoints.metrics.own(why));
-                return BalanceFuture { sending, failover: None };
+                return BalanceFuture { sending, has_untried: false, failover: None };
             }
         };
         endpoints.metrics.admitted.increment();
@@ -107,7 +107,8 @@ where
                 request: None,
             })
         });
-        BalanceFuture { sending: self.send(request, picked, key.digest), failover }
+        let has_untried = picked.1.has_untried;
+        BalanceFuture { sending: self.send(request, picked, key.digest), has_untried, failover }
     }
 }
 
@@ -120,6 +121,7 @@ where
 {
     #[pin]
     sending: Sending<S, I, Req, P::Call>,
+    has_untried: bool,
     #[expect(clippy::type_complexity)]
     failover: Option<Box<Resending<BalanceService<S, K, I, P>, P::Kept, P::Call, Req>>>,
 }
@@ -149,11 +151,19 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Some(failover) = this.failover else { return this.sending.poll(cx) };
+        let marked = |mut result, has_untried| {
+            if has_untried {
+                P::mark_one_of_several(&mut result);
+            }
+            result
+        };
+        let Some(failover) = this.failover else {
+            return this.sending.poll(cx).map(|result| marked(result, *this.has_untried));
+        };
         loop {
             let mut last_result = None;
             if failover.request.is_none() {
-                let mut result = ready!(this.sending.as_mut().poll(cx));
+                let mut result = marked(ready!(this.sending.as_mut().poll(cx)), *this.has_untried);
                 let next = P::resend(&mut failover.kept, &result);
                 P::give_up(&mut result);
                 let Some(next) = next else { return Poll::Ready(result) };
@@ -178,7 +188,7 @@ where
                 };
                 return Poll::Ready(last_result.unwrap_or_else(|| failover.call.reject(why())));
             };
-            failover.endpoint = picked.1.stats.id;
+            (failover.endpoint, *this.has_untried) = (picked.1.stats.id, picked.1.has_untried);
             this.sending.set(failover.service.send(request, picked, failover.key));
         }
     }

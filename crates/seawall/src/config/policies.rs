@@ -87,6 +87,7 @@ impl<'a> Reload<'a> {
                 .reading(|own| *own = extractor)
                 .build()?;
             guards.breaker = new
+                .for_stack()
                 .with_state_of(&self.keep(&table, keys_of(&keys), old.breaker.get(), &new))
                 .into();
         }

@@ -26,7 +26,7 @@ use crate::{
         grpc::{self, code},
         key::is_incoming,
         names::Names,
-        pushback::{pushback, until_quota},
+        pushback::{OneReplicasPause, pushback, until_quota},
         rejection::{KeptHead, Personal},
         render,
         route::RouteName,
@@ -375,6 +375,7 @@ where
             Pushback::After(time) if shed.is_some() => Some(time),
             _ => until_quota(response.headers()),
         };
+        let pause = pause.filter(|_| response.extensions().get::<OneReplicasPause>().is_none());
         Some(Backpressure { shed, pause })
     }
 

@@ -8,6 +8,7 @@ use super::{
     Body, Http, HttpCall,
     delivery::{Unserved, give_up},
     protocol::StackClassifier,
+    pushback::{OneReplicasPause, asks_for_pause},
     request::Resender,
 };
 use crate::balance::{Failover, NextSending};
@@ -39,6 +40,14 @@ where
             Err(_) => return None,
         };
         Some(NextSending { request: kept.again(why)?, must_move: why == Unserved::Refused })
+    }
+
+    fn mark_one_of_several(result: &mut Result<Response<Body<R>>, Err>) {
+        if let Ok(response) = result
+            && asks_for_pause(response.headers())
+        {
+            response.extensions_mut().insert(OneReplicasPause);
+        }
     }
 
     fn give_up(result: &mut Result<Response<Body<R>>, Err>) {

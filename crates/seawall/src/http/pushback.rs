@@ -12,6 +12,14 @@ use sfv::{List, ListEntry, Parser};
 
 use crate::http::{grpc, render::RATE_LIMIT};
 
+/// In the extensions of a response that asks for a pause, which a balancer's other endpoints have not.
+#[derive(Clone, Copy)]
+pub(super) struct OneReplicasPause;
+
+pub(super) fn asks_for_pause(headers: &HeaderMap) -> bool {
+    pushback(headers) != Pushback::Unsaid || until_quota(headers).is_some()
+}
+
 pub(crate) fn pushback(headers: &HeaderMap) -> Pushback {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
     // gRPC's way of saying never is a value that is negative or not a number.

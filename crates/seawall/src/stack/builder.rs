@@ -99,7 +99,7 @@ impl<T, C, F, R> StackBuilder<T, C, F, R> {
     /// Stops calling the origin while it fails.
     pub fn breaker<K: Extract<T>>(self, policy: impl IntoLayer<Layer = Breaker<K>>) -> Self {
         self.guard(Slot::Breaker, policy, |guards, policy| {
-            guards.breaker = policy.per_request().into()
+            guards.breaker = policy.for_stack().into()
         })
     }
 

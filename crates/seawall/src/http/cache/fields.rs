@@ -224,7 +224,9 @@ impl Roles {
     }
 
     pub(super) fn add_harmless(&mut self, name: HeaderName) {
-        if !self.added_credentials.contains(&name) {
+        // A condition keeps no responses apart as it is, and must still be obeyed.
+        if !self.added_credentials.contains(&name) && self.get(&name) != Some(HeaderRole::Condition)
+        {
             self.by_name.insert(name.to_string().into(), HeaderRole::Harmless);
         }
     }

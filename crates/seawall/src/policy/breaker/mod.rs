@@ -124,6 +124,7 @@ pub struct Breaker<K = Global>(AdmissionLayer<KeyedCircuits<K>>);
 struct KeyedCircuits<K> {
     circuits: Arc<Circuits>,
     extractor: K,
+    is_in_stack: bool,
 }
 
 impl<T, K: Extract<T>> Admission<T> for KeyedCircuits<K> {
@@ -143,7 +144,9 @@ impl<T, K: Extract<T>> Admission<T> for KeyedCircuits<K> {
             let (circuit, subject) = (self.circuits.with(key, Arc::clone), subject());
             circuit.or_name(|| self.extractor.describe(request));
             match circuit.enter(subject) {
-                Ok(entry) => Decision::Admit(Ticket::new(circuit, entry, subject)),
+                Ok(entry) => {
+                    Decision::Admit(Ticket::new(circuit, entry, subject).in_stack(self.is_in_stack))
+                }
                 Err(why) => Decision::Refuse(circuit.refusal(why, subject)),
             }
         })
@@ -169,14 +172,15 @@ impl<K: Extractor> Breaker<K> {
         &self.0.policy().circuits
     }
 
-    pub(crate) fn per_request<T>(&self) -> Breaker<PerRequest<T>>
+    pub(crate) fn for_stack<T>(&self) -> Breaker<PerRequest<T>>
     where
         K: Extract<T>,
     {
-        let KeyedCircuits { circuits, extractor } = self.0.policy();
+        let KeyedCircuits { circuits, extractor, .. } = self.0.policy();
         Breaker(self.0.with_policy(KeyedCircuits {
             circuits: circuits.clone(),
             extractor: extractor.per_request(),
+            is_in_stack: true,
         }))
     }
 

@@ -309,7 +309,7 @@ impl<K: Extractor> BreakerBuilder<K> {
         let circuits = Arc::new(Circuits::new(self.settings));
         AdmissionLayer::with_causes(
             &name,
-            KeyedCircuits { circuits, extractor: self.extractor },
+            KeyedCircuits { circuits, extractor: self.extractor, is_in_stack: false },
             &["circuit_open"],
         )
         .map(Breaker)

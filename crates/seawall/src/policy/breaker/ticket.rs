@@ -29,6 +29,8 @@ pub struct Ticket {
     is_timed: bool,
     /// Whether a layer settles it, so that the context speaks of its own attempt.
     is_in_layer: bool,
+    /// Whether a retry round it is sure to meet the same circuit.
+    is_in_stack: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +55,14 @@ impl Ticket {
             upload: None,
             is_timed: false,
             is_in_layer: false,
+            is_in_stack: false,
         }
+    }
+
+    #[inline]
+    pub(super) fn in_stack(mut self, is_in_stack: bool) -> Self {
+        self.is_in_stack = is_in_stack;
+        self
     }
 
     pub(super) fn about(mut self, subject: Option<Subject>) -> Self {
@@ -132,7 +141,7 @@ impl Ticket {
         self.stage = TicketStage::Admitted;
     }
 
-    /// Tells a retry, whose caller would rather have this failure than a refusal.
+    /// Tells its stack's retry, whose caller would rather have this failure than a refusal.
     #[cold]
     fn report_refusal(&self) {
         if self.circuit.passing_generation().is_none() {
@@ -144,7 +153,7 @@ impl Ticket {
     #[cold]
     fn abandon(&mut self) {
         let panicked = self.started().is_some() && std::thread::panicking();
-        self.settle(if panicked { Outcome::Failure } else { Outcome::Abandoned });
+        self.finish(if panicked { Outcome::Failure } else { Outcome::Abandoned });
     }
 
     /// How long the service has kept the caller waiting. Time spent uploading or in our queues is not its.
@@ -220,7 +229,7 @@ impl Permit for Ticket {
 
     #[inline]
     fn settle(&mut self, outcome: Outcome) {
-        if self.finish(outcome) == Some(true) && self.is_in_layer {
+        if self.finish(outcome) == Some(true) && self.is_in_stack {
             self.report_refusal();
         }
     }

@@ -41,7 +41,7 @@
 //! stands if the pause would pass the deadline, if the service asks for more than `max_backoff`, or
 //! if it is a [`Rejection`](crate::Rejection) such as an open circuit or a rate limit. Only three
 //! rejections are failures, and so are retried: `TimedOut`, `Unreachable` and `NoEndpoint`. A failure
-//! also stands if it leaves a circuit open for longer than the pause.
+//! also stands if it leaves the circuit of the retry's own stack open for longer than the pause.
 //!
 //! A write is retried only if it was never sent, or if the service answered it. After a timeout, a
 //! lost reply, a 502, a 504 or DEADLINE_EXCEEDED, the first copy could still land after the caller's
@@ -57,6 +57,7 @@
 //! endpoint, unless a `Buffer` or another task lies between the two.
 
 mod budget;
+mod closure;
 mod safety;
 mod service;
 mod settings;
@@ -67,7 +68,6 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
-use futures_util::TryFutureExt;
 use seawall_core::{
     Error,
     policy::Policy,
@@ -77,9 +77,8 @@ use seawall_core::{
     watch::Watched,
 };
 use serde_json::Value;
-use tower::{Service, service_fn};
+use tower::Service;
 
-use self::service::RetryService;
 pub use self::{
     budget::BudgetHandle,
     safety::{ByMethod, SafeIf},
@@ -90,6 +89,7 @@ pub(crate) use self::{
     safety::{Safety, ToSafeIf},
     settings::Settings,
 };
+use self::{closure::Closure, service::RetryService};
 use crate::util::{into_layer, plain_layer};
 
 /// A layer that makes a failed call again, where that is safe and the budget allows.
@@ -127,7 +127,7 @@ impl<K> Retry<K> {
         call: impl AsyncFnOnce() -> Result<Out, Err> + Clone,
     ) -> Result<Out, Error<Err>> {
         // A retry can wrap a service that borrows, and so needs no channel to the closure.
-        let inner = service_fn(move |()| call.clone()().map_err(Error::Inner));
+        let inner = Closure(move || call.clone()());
         let layer = Retry { state: self.state.clone(), safety: ByMethod };
         let calling =
             RetryService { inner, layer, protocol: Closures::new(Repeat::Allowed) }.call(());

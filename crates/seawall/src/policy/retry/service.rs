@@ -156,7 +156,7 @@ impl<S, C, Replay> Retrying<S, C, Replay> {
         let deadlines = [Deadline::current().map(Deadline::instant), self.call.caller_deadline()];
         let in_time = deadlines.into_iter().flatten().all(|deadline| after(now, delay) < deadline);
         // An open circuit's refusal would only take the place of what the service has said.
-        let may_be_sent = attempt.has_untried() || AttemptEnd::current().refused_for <= delay;
+        let may_be_sent = AttemptEnd::current().refused_for <= delay;
         (self.attempts_made < settings.attempts && in_time && may_be_sent).then_some(delay)
     }
 }

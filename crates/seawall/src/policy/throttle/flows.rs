@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use seawall_core::{
     Deadline, Rejection,
     admission::Decision,
-    context::AttemptEnd,
     protocol::{Backpressure, Shed, Subject},
 };
 use tokio::time::{Instant, sleep};
@@ -126,12 +125,7 @@ impl Flows {
                 _ => {}
             }
         }
-        // A replica speaks only for itself.
-        let Some(pause) = pause
-            .filter(|pause| *pause > SOON && has_room && !AttemptEnd::current().has_alternative)
-        else {
-            return;
-        };
+        let Some(pause) = pause.filter(|pause| *pause > SOON && has_room) else { return };
         let until = after(now, pause.min(LONGEST_PAUSE));
         state.pauses.insert(quota, Pause { until, only_target: None });
         let pause = match state.pauses.get(&host).filter(|earlier| earlier.until > now) {

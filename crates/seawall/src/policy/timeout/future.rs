@@ -2,6 +2,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use pin_project::pin_project;
@@ -61,6 +62,10 @@ where
             Some(inner) => this.limits.scope(|| inner.poll(cx)),
             None => Poll::Pending,
         };
+        if *this.role == Role::Call {
+            // A retry further out may send its next attempt past this stack's breaker.
+            AttemptEnd::refuse_for(Duration::ZERO);
+        }
         let (Some(timer), role) = (this.timer, *this.role) else { return polled };
         if let Poll::Ready(result) = &mut polled {
             let failed = matches!(this.call.judge(result), Outcome::Failure | Outcome::Abandoned);
