@@ -11,7 +11,7 @@ use seawall_core::{
     explain_bounds, opaque_debug,
     protocol::{Call, Inspect},
 };
-use tower::{Service, ServiceExt, util::Oneshot};
+use tower::Service;
 
 use super::{Balancer, EndpointPermit, Failover, permit::Pick};
 use crate::key::{Access, Digest, Extract};
@@ -198,16 +198,17 @@ where
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ToEndpoint;
 
-impl<S: Service<Req>, Req> Service<(S, Req)> for ToEndpoint {
+impl<S: Service<Req> + Clone, Req> Service<(S, Req)> for ToEndpoint {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = Oneshot<S, Req>;
+    type Future = Dispatch<S, Req>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, (service, request): (S, Req)) -> Self::Future {
-        service.oneshot(request)
+    #[inline]
+    fn call(&mut self, (mut service, request): (S, Req)) -> Self::Future {
+        Dispatch::now(&mut service, request)
     }
 }

@@ -52,7 +52,6 @@ impl Buffer {
         let take = |left: usize| left.checked_sub(more);
         self.budget.0.fetch_update(Relaxed, Relaxed, take).map_err(|_| OverBudget)?;
         self.reserved += more;
-        self.data.reserve_exact(self.reserved - self.data.len());
         Ok(())
     }
 
@@ -62,8 +61,15 @@ impl Buffer {
         if length > self.reserved {
             self.reserve(length.max(self.reserved * 2))?;
         }
+        self.data.reserve_exact(self.reserved - self.data.len());
         self.data.extend_from_slice(chunk);
         Ok(())
+    }
+
+    /// Counts a whole body that has been reserved for. It is copied only if its memory is shared.
+    pub(super) fn adopt(mut self, body: Bytes) -> Bytes {
+        self.data = body.into();
+        self.freeze()
     }
 
     /// Takes the bytes, and gives back the room that they did not need.

@@ -76,15 +76,14 @@ where
     }
     let (length, mut source) = (body.size_hint().exact(), take(body).boxed_unsync());
     let at_once = &mut Context::from_waker(Waker::noop());
-    let first = Pin::new(&mut source).poll_frame(at_once);
+    let mut first = Pin::new(&mut source).poll_frame(at_once);
     // Most bodies come in one piece, and need no relay.
-    if let Poll::Ready(Some(Ok(frame))) = &first
-        && let Some(data) = frame.data_ref().filter(|data| data.len() as u64 == least)
+    if let Poll::Ready(Some(Ok(frame))) = &mut first
+        && let Some(data) = frame.data_mut().filter(|data| data.len() as u64 == least)
         && source.is_end_stream()
         && limits.length.is_none_or(|length| length == least)
-        && buffer.extend(data).is_ok()
     {
-        let whole = Buffered::from(buffer.freeze());
+        let whole = Buffered::from(buffer.adopt(take(data)));
         *body = Body::buffered(whole.clone());
         return Ok(BodyRead::Whole(whole));
     }

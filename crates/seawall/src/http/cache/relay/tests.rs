@@ -80,3 +80,12 @@ async fn small_chunks_are_copied_and_so_do_not_keep_their_large_buffers_alive() 
     assert!(buffer.is_unique());
     assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), vec![7; 8000]);
 }
+
+#[tokio::test]
+async fn nor_does_a_body_that_comes_in_one_piece() {
+    let buffer = Bytes::from(vec![7; 8192]);
+    let mut body = Body::new(Full::new(buffer.slice(100..200)));
+    let Ok(BodyRead::Whole(copy)) = read(&mut body, limits(1 << 20, None)) else { panic!() };
+    assert!(buffer.is_unique());
+    assert_eq!(copy.data, vec![7; 100]);
+}
