@@ -109,12 +109,21 @@ async fn a_write_that_lands_after_it_has_timed_out_is_seen_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_commits_and_then_fails_is_seen_within_seconds() {
+    let shop = Shop::open(secs(9)).await;
+    shop.read("/0", 200).await;
+    assert_eq!(shop.ask(Method::PUT, "/0", 500).await.status, 500);
+    sleep(secs(6)).await;
+    assert_eq!(shop.read("/0", 500).await, ("0".into(), true));
+    sleep(secs(1)).await;
+    assert_ne!(shop.read("/0", 200).await.0, "0");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_that_was_never_sent_or_was_turned_down_leaves_the_page_fresh() {
     let shop = Shop::open(secs(9)).await;
     shop.read("/0", 200).await;
-    for status in [403, 500] {
-        assert_eq!(shop.ask(Method::PUT, "/0", status).await.status, status);
-    }
+    assert_eq!(shop.ask(Method::PUT, "/0", 403).await.status, 403);
     shop.breaker.force_open();
     assert_eq!(shop.ask(Method::PUT, "/0", 200).await.status, 503);
     sleep(secs(60)).await;

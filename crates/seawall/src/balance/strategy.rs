@@ -66,7 +66,7 @@ impl Chooser {
     }
 
     /// As [`choose`](Self::choose), without a look at the state of every member.
-    /// `None` if the strategy must see them all, or if too many that it drew were no candidates.
+    /// `None` if too many that it drew were no candidates.
     #[inline]
     pub(super) fn draw<S>(
         &self,

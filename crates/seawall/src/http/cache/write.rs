@@ -35,7 +35,8 @@ pub(super) fn effect<B>(
         // Envoy gives this for a connection that was reset.
         Delivery::Answered if status == StatusCode::SERVICE_UNAVAILABLE => Effect::Unknown,
         _ if response.extensions().get::<Repeated>().is_some() => Effect::Unknown,
-        // An error from the origin says that nothing was done (RFC 9111, section 4.4).
+        Delivery::Answered if status.is_server_error() => Effect::Failed,
+        // Any other error from the origin says that nothing was done (RFC 9111, section 4.4).
         Delivery::Answered | Delivery::NotSent => Effect::Changed(Vec::new()),
     }
 }

@@ -22,6 +22,12 @@ where
     pub(super) fn expire(self: &Arc<Self>, key: &K) -> impl Future<Output = ()> + use<K, V> {
         let (engine, change) = (self.clone(), Change::Expire(self.resource(key)));
         self.registry.apply(change);
+        self.expire_later(change);
+        // A change that fails is kept, counted and logged.
+        async move { drop(engine.publish(change).await) }
+    }
+
+    pub(super) fn expire_later(self: &Arc<Self>, change: Change) {
         if let Ok(permit) = self.late_writes.clone().try_acquire_owned() {
             let engine = self.clone();
             self.owner.spawn(async move {
@@ -33,7 +39,5 @@ where
                 drop(permit);
             });
         }
-        // A change that fails is kept, counted and logged.
-        async move { drop(engine.publish(change).await) }
     }
 }

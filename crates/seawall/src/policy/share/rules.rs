@@ -126,6 +126,8 @@ pub enum Effect<K> {
     Changed(Vec<K>),
     /// It got no answer, so it may have changed its own resource, or may yet.
     Unknown,
+    /// The service has failed it, perhaps after the change was made.
+    Failed,
 }
 
 /// What a cache or coalescer tells its rules of a call to the origin.

@@ -52,6 +52,9 @@ pub trait SharingPolicy: Clone + Send + 'static {
     /// so what was read can still answer for a failure. It holds here at once, and the future
     /// tells other instances.
     fn expire(&self, key: Self::Key) -> impl Future<Output = ()> + Send + 'static + use<Self>;
+
+    /// Expires a resource in a few seconds, which spares a failing service its reads meanwhile.
+    fn expire_soon(&self, _key: Self::Key) {}
 }
 
 /// A service behind a cache or a coalescer.

@@ -16,15 +16,19 @@ impl<F: SharingPolicy> PendingWrite<F> {
     }
 
     pub(super) async fn settle(mut self, effect: Effect<F::Key>) {
-        let Effect::Changed(keys) = effect else {
-            while let Some(key) = self.keys.pop() {
-                self.policy.expire(key).await;
+        match effect {
+            Effect::Changed(keys) => {
+                self.keys = keys;
+                while let Some(key) = self.keys.pop() {
+                    self.policy.clone().invalidate(key).await;
+                }
             }
-            return;
-        };
-        self.keys = keys;
-        while let Some(key) = self.keys.pop() {
-            self.policy.clone().invalidate(key).await;
+            Effect::Unknown => {
+                while let Some(key) = self.keys.pop() {
+                    self.policy.expire(key).await;
+                }
+            }
+            Effect::Failed => self.keys.drain(..).for_each(|key| self.policy.expire_soon(key)),
         }
     }
 }

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     policy::share::{ByKey, CacheMeta, Loader, Match, Served, SharingPolicy, VariantKey},
-    store::{StoreError, Target},
+    store::{Change, StoreError, Target},
 };
 
 const DEFAULT_TTL: Duration = Duration::from_secs(60);
@@ -201,5 +201,9 @@ where
 
     fn expire(&self, key: K) -> impl Future<Output = ()> + use<K, V> {
         self.0.engine.expire(&key)
+    }
+
+    fn expire_soon(&self, key: K) {
+        self.0.engine.expire_later(Change::Expire(self.0.engine.resource(&key)));
     }
 }
