@@ -17,6 +17,7 @@ mod limit;
 mod loaders;
 mod pool;
 mod quotas;
+mod refusals;
 mod resilience;
 mod retry;
 mod rules;

@@ -90,6 +90,8 @@ pub(super) enum LoadResult<V> {
     Read(Arc<Entry<V>>),
     FailedWith(Arc<V>),
     Failed(LoadFailure),
+    /// A layer turned the leader away, and may not do so to others.
+    Refused,
 }
 
 impl<V> Clone for LoadResult<V> {
@@ -101,6 +103,7 @@ impl<V> Clone for LoadResult<V> {
             Self::Read(entry) => Self::Read(entry.clone()),
             Self::FailedWith(value) => Self::FailedWith(value.clone()),
             Self::Failed(failure) => Self::Failed(failure.clone()),
+            Self::Refused => Self::Refused,
         }
     }
 }

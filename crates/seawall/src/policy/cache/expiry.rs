@@ -11,7 +11,7 @@ use crate::store::Change;
 /// resource expires once more after each of these pauses.
 const LATE_EXPIRIES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(25)];
 /// How many such writes are followed up at once.
-pub(super) const MAX_LATE_WRITES: usize = 4096;
+pub(super) const MAX_LATE_WRITES: usize = 8192;
 
 impl<K, V> Engine<K, V>
 where
@@ -27,7 +27,14 @@ where
         async move { drop(engine.publish(change).await) }
     }
 
-    pub(super) fn expire_later(self: &Arc<Self>, change: Change) {
+    /// For a write that failed. A flood of those must leave room for the writes that got no answer.
+    pub(super) fn expire_soon(self: &Arc<Self>, key: &K) {
+        if self.late_writes.available_permits() > MAX_LATE_WRITES / 2 {
+            self.expire_later(Change::Expire(self.resource(key)));
+        }
+    }
+
+    fn expire_later(self: &Arc<Self>, change: Change) {
         if let Ok(permit) = self.late_writes.clone().try_acquire_owned() {
             let engine = self.clone();
             self.owner.spawn(async move {

@@ -130,7 +130,7 @@ where
         mut run: impl Future<Output = Finished<T, V>> + Unpin,
         overdue: impl Future<Output = ()>,
     ) -> Loaded<T> {
-        let Finished { output, ending, capture } = tokio::select! {
+        let ran = tokio::select! {
             biased;
             ran = self.while_leased(&mut run) => ran,
             () = overdue => {
@@ -138,6 +138,7 @@ where
                 run.await
             }
         };
+        let Finished { output, ending, capture } = self.note_refusal(ran);
         let is_unshareable = matches!(capture, Capture::Unshareable(..));
         match capture {
             Capture::Later(_) => {
@@ -173,7 +174,8 @@ where
                 }
             }
         }
-        let Finished { ending, capture, .. } = self.while_leased(run).await;
+        let ran = self.while_leased(run).await;
+        let Finished { ending, capture, .. } = self.note_refusal(ran);
         self.finish(ending, capture).await;
     }
 
@@ -181,6 +183,14 @@ where
         if let Some(lead) = self.lead.take() {
             lead.complete(|| completed);
         }
+    }
+
+    /// Lets the waiters try for themselves, if the call was refused.
+    fn note_refusal<T>(&mut self, ran: Finished<T, V>) -> Finished<T, V> {
+        if ran.was_refused() {
+            self.complete(LoadResult::Refused);
+        }
+        ran
     }
 
     async fn while_leased<T>(&self, work: impl Future<Output = T>) -> T {

@@ -2,6 +2,7 @@
 
 use std::{
     hash::{BuildHasher, Hash},
+    mem::replace,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::SeqCst},
@@ -32,7 +33,8 @@ struct Group<K, V> {
 }
 
 type GroupKey<K> = (VariantKey<K>, u32);
-type CallResult<V> = Result<Arc<V>, SharedFailure>;
+/// `None` if a layer turned the leader away, which it may not do to others.
+type CallResult<V> = Option<Result<Arc<V>, SharedFailure>>;
 
 /// What a coalescer is doing and has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,11 +97,13 @@ where
     fn fetch<E: Loader<V>>(&self, mut slot: VariantKey<K>, mut loader: E) -> BoxFuture<E::Output> {
         let this = self.clone();
         Box::pin(async move {
-            let (mut lead, mut waiting_since) = (None, None);
+            let (mut lead, mut waiting_since, mut saw_a_refusal) = (None, None, false);
             for _ in 0..VariantKey::<K>::MAX_HOPS {
                 let key = (slot.clone(), this.generation(&slot.key).load(SeqCst));
                 let completed = match this.0.flights.join(key, &mut waiting_since).await {
-                    Joined::Completed(completed) => completed,
+                    Joined::Completed(Some(completed)) => completed,
+                    Joined::Completed(None) if replace(&mut saw_a_refusal, true) => break,
+                    Joined::Completed(None) => continue,
                     Joined::Leadership(turn) => {
                         lead = Some(turn);
                         break;
@@ -123,6 +127,9 @@ where
             }
 
             let ran = loader.run(&LoadContext::new(Purpose::Answer)).await;
+            if let Some(lead) = lead.take_if(|_| ran.was_refused()) {
+                lead.complete(|| None);
+            }
             complete(lead, ran.capture);
             ran.output
         })
@@ -153,9 +160,9 @@ where
             Some(lead),
             Capture::Value(value, _) | Capture::Unshareable(value, _) | Capture::FailedWith(value),
         ) => {
-            lead.complete(|| Ok(Arc::new(value)));
+            lead.complete(|| Some(Ok(Arc::new(value))));
         }
-        (Some(lead), Capture::Failed(failure)) => lead.complete(|| Err(failure.shared)),
+        (Some(lead), Capture::Failed(failure)) => lead.complete(|| Some(Err(failure.shared))),
         (None, _) | (_, Capture::Nothing) => {}
     }
 }

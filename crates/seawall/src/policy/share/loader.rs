@@ -12,7 +12,9 @@ use seawall_core::{
 use tokio::time::Instant;
 use tower::{Service, ServiceExt};
 
-use super::{Capture, Failure, LoadContext, LoadFailure, Match, Rules, Served};
+use super::{
+    Capture, Failure, LoadContext, LoadFailure, Match, Rules, Served, failure::is_refusal,
+};
 
 /// A caller that can be answered with a value of type `V`, or sent to the origin once.
 pub trait Loader<V>: Send + 'static {
@@ -81,6 +83,14 @@ pub struct Finished<Output, V> {
     pub(crate) capture: Capture<V>,
 }
 
+impl<Output, V> Finished<Output, V> {
+    /// Whether a layer turned the call away, which it may have done for who the caller is.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.ending == Ending::Refused
+            || matches!(&self.capture, Capture::Failed(failure) if failure.is_refusal())
+    }
+}
+
 /// How a call to the origin ended. Unless it was answered, a stale value is a better answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
@@ -97,10 +107,9 @@ impl Ending {
     pub(crate) const FAILED: Self = Self::Failed { retry_after: Duration::ZERO };
 
     fn of<Res, Err>(call: &impl Call<Res, Err>, result: &Result<Res, Err>) -> Self {
-        match (Cause::of(call, result), call.rejection(result)) {
-            (Some(Cause::CircuitOpen | Cause::Overload), _)
-            | (_, Some(Rejection::RateLimited { .. })) => Self::Refused,
-            (None, _) if !call.is_throttled(result) => Self::Answered,
+        match Cause::of(call, result) {
+            _ if call.rejection(result).is_some_and(is_refusal) => Self::Refused,
+            None if !call.is_throttled(result) => Self::Answered,
             _ => match call.pushback(result) {
                 Pushback::After(retry_after) => Self::Failed { retry_after },
                 Pushback::Unsaid | Pushback::Never => Self::FAILED,

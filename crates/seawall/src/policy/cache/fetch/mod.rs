@@ -200,6 +200,15 @@ where
             LoadResult::Read(entry) => {
                 return self.act_on(self.use_of(entry), Some(entry.clone()), counter).await;
             }
+            LoadResult::Refused => {
+                self.stale()?;
+                // Each refusal may have taken as long as a queue allows, so they must not go on in turn.
+                return if began_after_arrival {
+                    Break(self.load_alone().await)
+                } else {
+                    Continue(())
+                };
+            }
             LoadResult::FailedWith(value) => {
                 self.stale()?;
                 value

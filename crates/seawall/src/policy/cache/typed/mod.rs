@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     policy::share::{ByKey, CacheMeta, Loader, Match, Served, SharingPolicy, VariantKey},
-    store::{Change, StoreError, Target},
+    store::{StoreError, Target},
 };
 
 const DEFAULT_TTL: Duration = Duration::from_secs(60);
@@ -204,6 +204,6 @@ where
     }
 
     fn expire_soon(&self, key: K) {
-        self.0.engine.expire_later(Change::Expire(self.0.engine.resource(&key)));
+        self.0.engine.expire_soon(&key);
     }
 }
