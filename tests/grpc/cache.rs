@@ -1,6 +1,6 @@
 //! Caching and coalescing of unary methods.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{future::join_all, stream};
@@ -283,6 +283,17 @@ async fn two_channels_behind_one_layer_share_only_if_their_requests_name_one_ori
         client.unary(Script::default()).await.unwrap();
     }
     assert_eq!([us.calls.count(), eu.calls.count()], [3, 2]);
+}
+
+#[tokio::test]
+async fn nor_do_they_share_a_request_that_a_handler_passes_on_with_its_extensions() {
+    let (us, eu, layer) = (GrpcServer::bare().await, GrpcServer::bare().await, cache().http());
+    for mut client in [&us, &eu].map(|server| ProbeClient::new(layer.layer(server.channel()))) {
+        let mut request = Request::new(Script::default());
+        request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, 1], 1)));
+        client.unary(request).await.unwrap();
+    }
+    assert_eq!([us.calls.count(), eu.calls.count()], [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]

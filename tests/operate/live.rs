@@ -56,6 +56,47 @@ async fn a_rate_and_a_bulkhead_shrink_under_load_with_no_call_lost_and_no_permit
 }
 
 #[tokio::test(start_paused = true)]
+async fn handles_follow_the_policies_that_take_the_place_of_theirs() {
+    let live = plain("client_limit.rate = '10/m'\nbreaker = {}\nbulkhead = {}").await;
+    let (stack, service) = (live.stack(), live.stack().layer(Origin::new()));
+    let (limit, breaker, bulkhead) =
+        (stack.client_limit().unwrap(), stack.breaker().unwrap(), stack.bulkhead().unwrap());
+    let mut transitions = breaker.transitions();
+    for window in [50, 60] {
+        live.apply(&config(&format!(
+            "client_limit = {{ rate = '{window}/m', algorithm = 'sliding_window' }}
+             breaker.window = '{window} calls'
+             bulkhead.max_concurrent = 3"
+        )))
+        .unwrap();
+    }
+    call(&service, Job::OK).await.unwrap();
+    assert_eq!((limit.remaining(), bulkhead.limit()), (59, 3));
+    breaker.force_open();
+    assert_eq!(transitions.next().await.unwrap().to, State::ForcedOpen);
+
+    live.apply(&config("breaker = {}")).unwrap();
+    let refused = rejection(&call(&service, Job::OK).await);
+    assert!(matches!(refused, Some(Rejection::CircuitOpen { .. })), "it stays forced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_cap_on_keys_keeps_their_counts() {
+    let limit = |keys: u32| format!("client_limit = {{ rate = '1/d', max_keys = {keys} }}");
+    let live = plain(&limit(2)).await;
+    let admitted = |keys: u32| {
+        let handle = live.stack().client_limit().unwrap();
+        (0..keys).filter(|key| handle.key(key).try_acquire(1).is_ok()).count()
+    };
+    assert_eq!(admitted(2), 2);
+    live.apply(&config(&limit(100))).unwrap();
+    assert_eq!(admitted(50), 48);
+    live.apply(&config(&limit(2))).unwrap();
+    sleep(secs(60)).await;
+    assert_eq!(admitted(50), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn spent_tokens_stay_spent() {
     let live = plain("client_limit.rate = '10/h'").await;
     let limit = live.stack().client_limit().unwrap();

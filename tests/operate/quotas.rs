@@ -44,13 +44,15 @@ async fn a_reload_keeps_what_each_limit_of_a_list_has_spent() {
         .unwrap();
     assert_eq!(admitted(20).await, 6);
     tokio::time::sleep(secs(60)).await;
-    live.apply(&config(
-        "client_limit = [{ rate = '99/m' }, { rate = '9/h' }, { rate = '9/d', name = 'daily' }]",
-    ))
-    .unwrap();
+    let [minute, hour, day] =
+        ["{ rate = '99/m' }", "{ rate = '9/h' }", "{ rate = '9/d', name = 'daily' }"];
+    live.apply(&config(&format!("client_limit = [{minute}, {hour}, {day}]"))).unwrap();
     assert_eq!(admitted(20).await, 3);
+    live.apply(&config(&format!("client_limit = [{day}, {hour}, {minute}]"))).unwrap();
     let handle = stack.client_limit().unwrap();
-    assert_eq!(["2", "daily"].map(|name| handle.limit(name).unwrap().remaining()), [6, 0]);
+    let left =
+        ["1m", "api.client_limit", "daily"].map(|name| handle.limit(name).unwrap().remaining());
+    assert_eq!(left, [96, 6, 0], "whatever their order");
 }
 
 #[tokio::test]

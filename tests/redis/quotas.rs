@@ -29,8 +29,10 @@ struct Login {
 
 fn lockout(redis: Redis) -> RateLimit<PerRequest<Login>> {
     let accounts = RateLimit::per_hour(5).by_key(|it: &Login| it.account).reset_if(Ending::Served);
-    let addresses =
-        RateLimit::per_hour(20).by_key(|it: &Login| it.address).refund_if(Ending::Served);
+    let addresses = RateLimit::per_hour(20)
+        .by_key(|it: &Login| it.address)
+        .refund_if(Ending::Served)
+        .name("addresses");
     accounts.and(addresses).name("login").shared(redis).build().unwrap()
 }
 
@@ -57,7 +59,7 @@ async fn locks_out_exactly(fleet: [RateLimit<PerRequest<Login>>; 3]) {
         "its own instance knows at once"
     );
     assert_eq!(guesses(100, |_| ADA).await, 5);
-    let address = fleet[0].handle_for(&ADA).limit("login.2").unwrap();
+    let address = fleet[0].handle_for(&ADA).limit("addresses").unwrap();
     eventually("only failures count", async || address.available().await == Ok(11)).await;
 
     assert!(!log_in(fleet[1].clone(), ADA, true).await);
@@ -213,6 +215,23 @@ async fn a_window_that_redis_has_lost_is_written_back() {
     server.restart().await;
     eventually("it is back", async || !server.keys("*:limit:*").await.is_empty()).await;
     assert_eq!(admitted(&shared(&server, RateLimit::per_day(10)).await, 10).await, 3);
+}
+
+#[tokio::test]
+async fn a_lockout_that_another_instance_has_reset_is_not() {
+    let mut server = RedisServer::start().await;
+    let [one, other] = [server.connect().await, server.connect().await].map(lockout);
+    let [ada, bo] = [1, 2].map(|number| Login { account: number, address: number });
+    for login in [ada, bo].repeat(5) {
+        log_in(one.clone(), login, false).await;
+    }
+    other.handle().limit("login").unwrap().key(ada.account).reset().await.unwrap();
+    eventually("the reset is heard", async || one.handle_for(&ada).remaining() == 5).await;
+
+    server.restart().await;
+    eventually("it is back", async || server.keys("*:limit:*").await.len() == 3).await;
+    assert!(log_in(one.clone(), ada, true).await);
+    assert!(!log_in(one, bo, true).await);
 }
 
 #[tokio::test]

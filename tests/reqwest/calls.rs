@@ -14,7 +14,14 @@ use http::{Extensions, HeaderMap, StatusCode};
 use reqwest::Body;
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use seawall::{CallContext, Error, Rejection, breaker::State, prelude::*, stack::Slot};
-use seawall_testkit::{Calls, call, eventually, http::Feed, ms, redis::free_port, secs};
+use seawall_testkit::{
+    Calls, call, eventually,
+    http::Feed,
+    ms,
+    redis::free_port,
+    secs,
+    tls::{Authority, TlsServer},
+};
 
 use crate::{Api, guarded, text};
 
@@ -213,6 +220,25 @@ async fn the_context_header_is_sent_unless_it_is_turned_off() {
     let quiet = Stack::client().without(Slot::SendContext).build().unwrap();
     assert_eq!(text(api.client(&Stack::client().build().unwrap()).get(api.url("/"))).await, "true");
     assert_eq!(text(guarded(api.builder().http1_only(), &quiet).get(api.url("/"))).await, "false");
+}
+
+#[tokio::test]
+async fn a_public_host_gets_it_only_if_the_stack_says_so() {
+    let has_context =
+        async |headers: HeaderMap| headers.contains_key("seawall-context").to_string();
+    let authority = Authority::named("test authority");
+    let server = TlsServer::start(
+        Router::new().route("/", get(has_context)),
+        authority.issue("api.example").server(None),
+    )
+    .await;
+    let api = Api { authority, server };
+    for (stack, expected) in [(Stack::client(), "false"), (Stack::client().send_context(), "true")]
+    {
+        let client = api.builder().resolve("api.example", ([127, 0, 0, 1], 0).into());
+        let url = api.url("/").replace("127.0.0.1", "api.example");
+        assert_eq!(text(guarded(client, &stack.build().unwrap()).get(url)).await, expected);
+    }
 }
 
 #[tokio::test]

@@ -33,6 +33,15 @@ pub struct Hints {
     pub caller: Option<NonZeroU32>,
 }
 
+/// Which services are sent a call's hints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recipients {
+    /// Not those that a request names by a public host, for they may be someone else's.
+    Private,
+    /// Every one.
+    All,
+}
+
 /// The hints that hold for every call inside a call. Its times become deadlines instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inherited {

@@ -25,7 +25,7 @@ pub use self::{
     cost::{Cost, CostSink},
     deadline::{Deadline, PendingDeadline, SetBy},
     end::{AttemptEnd, Blame},
-    hints::{Hints, Inherited, Priority},
+    hints::{Hints, Inherited, Priority, Recipients},
 };
 use crate::Outcome;
 

@@ -16,7 +16,10 @@ pub use self::{
     plain::{Classify, ErrorsFail, Plain},
     upload::{Upload, UploadPhase},
 };
-use crate::{Cause, Ending, Outcome, QuotaUsage, Rejection, context::Hints};
+use crate::{
+    Cause, Ending, Outcome, QuotaUsage, Rejection,
+    context::{Hints, Recipients},
+};
 
 /// What a [`Protocol`] knows before it has seen a request.
 pub trait ProtocolKind: Clone {
@@ -62,7 +65,7 @@ pub trait Protocol<Req, Res, Err> {
     }
 
     /// Puts these in a request, for the next service.
-    fn send_hints(&self, _request: &mut Req, _hints: Hints) {}
+    fn send_hints(&self, _request: &mut Req, _hints: Hints, _to: Recipients) {}
 }
 
 /// One call, as its protocol sees it.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     http::settings::{Key, KeySettings},
     key::{Keyed, PerRequest},
-    policy::limit::{RateLimit, RateLimitBuilder, Settings},
+    policy::limit::{RateLimit, RateLimitBuilder, Settings, name_by_period},
 };
 
 pub(super) const LIMIT: &[Part] = &[part::<Settings>, part::<KeySettings>, part::<SharedSettings>];
@@ -38,6 +38,24 @@ pub(super) fn tidy(path: &str, limits: &[Value]) -> Result<Value, ConfigError> {
     limits.iter().enumerate().map(tidy).collect()
 }
 
+/// The tables of one slot, each with the whole name of its limit.
+fn named(group: &str, mut tables: Vec<Table>) -> Result<Vec<Table>, ConfigError> {
+    let (mut taken, mut unnamed) = (Vec::new(), Vec::new());
+    for table in &mut tables {
+        match table.read::<ListedSettings>()?.name {
+            Some(name) => {
+                table.name = join(group, &name);
+                taken.push(table.name.clone());
+            }
+            None => unnamed.push((table.read::<Settings>()?, table)),
+        }
+    }
+    for ((_, table), name) in name_by_period(group, taken, unnamed, |(settings, _)| settings) {
+        table.name = name;
+    }
+    Ok(tables)
+}
+
 impl<'a> Reload<'a> {
     /// The limiter of one slot, if it has one. Each of the limits of `old` stays where it can.
     pub(super) fn limiter<T: 'a>(
@@ -48,10 +66,7 @@ impl<'a> Reload<'a> {
         old: Option<RateLimit<PerRequest<T>>>,
     ) -> Result<Option<RateLimit<PerRequest<T>>>, ConfigError> {
         let (group, mut limiter) = (join(&scope.name, slot), None::<RateLimit<_>>);
-        for (index, table) in scope.tables(slot).into_iter().enumerate() {
-            let by_place = (index > 0).then(|| (index + 1).to_string());
-            let own_name = table.read::<ListedSettings>()?.name.or(by_place);
-            let table = Table { name: join(&group, &own_name.unwrap_or_default()), ..table };
+        for table in named(&group, scope.tables(slot))? {
             let is_taken = limiter.as_ref().is_some_and(|all| all.only(&table.name).is_some());
             Check::layer(&table.name)?.that("name", !is_taken, "two limits have it")?;
 

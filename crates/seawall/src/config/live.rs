@@ -159,8 +159,7 @@ impl LiveState {
 impl<S> LiveStack<S> {
     /// The stack, which has its layers' handles. For a plain service it is also the layer.
     ///
-    /// A limiter's, a breaker's or a bulkhead's handle does not follow a reload that replaces its
-    /// policy, so take one when you need it.
+    /// A handle follows its policy through any reload that keeps the policy's table.
     pub fn stack(&self) -> &S {
         &self.stack
     }

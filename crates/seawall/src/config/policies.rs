@@ -1,6 +1,6 @@
 //! The tables of the built-in policies, and how each becomes one.
 
-use seawall_core::{ConfigError, check::Check};
+use seawall_core::{ConfigError, check::Check, context::Recipients};
 use tower::util::Either;
 
 use super::{
@@ -86,10 +86,10 @@ impl<'a> Reload<'a> {
                 .name(&table.name)
                 .reading(|own| *own = extractor)
                 .build()?;
-            guards.breaker = new
-                .for_stack()
-                .with_state_of(&self.keep(&table, keys_of(&keys), old.breaker.get(), &new))
-                .into();
+            let old = old.breaker.get();
+            let new = old.iter().fold(new, |new, old| new.with_watchers_of(old));
+            guards.breaker =
+                new.for_stack().with_state_of(&self.keep(&table, keys_of(&keys), old, &new)).into();
         }
         let limit =
             self.limiter(scope, ("origin_limit", Key::default()), keys, old.origin_limit.get())?;
@@ -121,7 +121,7 @@ impl<'a> Reload<'a> {
         };
         let guards = self.guards(scope, &old.guards, keys, by_caller)?;
         let mut stack = Stack { guards, ..AnyStack::empty() };
-        stack.guards.sends_context = scope.table("send_context").is_some();
+        stack.guards.context_to = scope.table("send_context").map(|_| Recipients::All);
         if let Some(table) = scope.table("throttle") {
             let new = throttle::ThrottleBuilder::new(table.read()?).name(&table.name).build()?;
             stack.guards.throttle =

@@ -51,18 +51,18 @@ impl<'a> Reload<'a> {
                 earlier.get(key) == Some(value) || KeySettings::LIVE.contains(&&**key)
             })
         };
-        let old = old.filter(|_| self.old_contexts.get(&table.name).is_some_and(is_alike));
+        let is_alike = self.old_contexts.get(&table.name).is_some_and(is_alike);
         self.contexts.insert(table.name.clone(), context);
-        let settings = new.settings();
-        match old {
-            Some(old) if old.can_update(&settings) => {
-                let (running, new) = (old.clone(), new.clone());
-                self.updates.push(Box::new(move || running.update(new.settings())));
-                old
-            }
-            Some(old) if keys_of(&old.settings()) == keys_of(&settings) => old,
-            _ => new.clone(),
+        let Some(old) = old else { return new.clone() };
+        let (running, new, settings) = (old.clone(), new.clone(), new.settings());
+        if is_alike && old.can_update(&settings) {
+            self.updates.push(Box::new(move || running.update(new.settings())));
+        } else if !is_alike || keys_of(&old.settings()) != keys_of(&settings) {
+            let successor = new.clone();
+            self.updates.push(Box::new(move || running.hand_over(&successor)));
+            return new;
         }
+        old
     }
 
     /// Gives the running policies their new settings. Nothing can fail after this.

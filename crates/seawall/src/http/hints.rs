@@ -1,12 +1,14 @@
 //! The `Seawall-Context` header, a structured dictionary such as `timeout=280, priority=low, retried`.
 
-use std::time::Duration;
+use std::{fmt::Write, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use seawall_core::{context::Hints, settings::Unit};
+use serde_json::Value;
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
 
 static CONTEXT: HeaderName = HeaderName::from_static("seawall-context");
+const USUAL_LENGTH: usize = 48;
 
 /// A header that cannot be read says nothing.
 pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
@@ -33,19 +35,19 @@ pub(super) fn take(headers: &mut HeaderMap) -> Option<Hints> {
 }
 
 pub(super) fn put(headers: &mut HeaderMap, hints: Hints) {
-    // Rounded up, so that the caller is the first to give up and does not blame the service.
-    let millis = |time: Duration| time.as_nanos().div_ceil(1_000_000);
-    let fields = [
-        hints.timeout.map(|time| format!("timeout={}", millis(time))),
-        hints.after_upload.map(|time| format!("after-upload={}", millis(time))),
-        hints
-            .priority
-            .and_then(|priority| Some(format!("priority={}", priority.write().as_str()?))),
-        hints.is_retried.then(|| "retried".into()),
-        hints.is_probe.then(|| "probe".into()),
-    ];
-    let text = fields.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    match HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {
+    let mut text = String::with_capacity(USUAL_LENGTH);
+    for (name, time) in [("timeout", hints.timeout), ("after-upload", hints.after_upload)] {
+        // Rounded up, so that the caller is the first to give up and does not blame the service.
+        if let Some(millis) = time.map(|time| time.as_nanos().div_ceil(1_000_000) as u64) {
+            _ = write!(text, "{name}={millis}, ");
+        }
+    }
+    if let Some(Value::String(priority)) = hints.priority.map(|priority| priority.write()) {
+        text.extend(["priority=", &priority, ", "]);
+    }
+    text.extend(hints.is_retried.then_some("retried, "));
+    text.extend(hints.is_probe.then_some("probe, "));
+    match text.strip_suffix(", ").and_then(|text| HeaderValue::from_str(text).ok()) {
         Some(value) => headers.insert(&CONTEXT, value),
         None => headers.remove(&CONTEXT),
     };

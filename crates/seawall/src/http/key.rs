@@ -2,7 +2,7 @@
 
 use std::{hash::Hasher, net::IpAddr, sync::Arc};
 
-use http::{Extensions, HeaderMap, HeaderName, Uri, header::HOST, request::Parts};
+use http::{Extensions, HeaderMap, HeaderName, Method, Uri, header::HOST, request::Parts};
 use seawall_core::check::BadSetting;
 
 use crate::{
@@ -78,7 +78,7 @@ pub trait HttpKeyExt: Keyed<Parts> {
             // What comes before an `@` is a user and a password.
             extractor.descriptions.push(|head| host(head)?.rsplit('@').next().map(shortened));
             extractor.key_by_service_if(|head| {
-                is_unaddressed(&head.uri, &head.headers, &head.extensions)
+                is_unaddressed(&head.method, &head.uri, &head.headers, &head.extensions)
             });
         })
     }
@@ -133,8 +133,17 @@ fn write_address(address: IpAddr, hasher: &mut dyn Hasher) {
 }
 
 /// Whether it is a client's request that leaves its host to the service that sends it.
-pub(crate) fn is_unaddressed(uri: &Uri, headers: &HeaderMap, extensions: &Extensions) -> bool {
-    uri.authority().is_none() && !headers.contains_key(HOST) && !is_incoming(extensions)
+pub(crate) fn is_unaddressed(
+    method: &Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+    extensions: &Extensions,
+) -> bool {
+    // A gRPC call names its host on the wire. One that has a peer and no host has been given to a client.
+    let is_passed_on = || grpc::is_call_to(method, headers) && peer(extensions).is_some();
+    uri.authority().is_none()
+        && !headers.contains_key(HOST)
+        && (!is_incoming(extensions) || is_passed_on())
 }
 
 /// Whether a server has received the request.

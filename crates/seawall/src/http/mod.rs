@@ -121,6 +121,7 @@ mod delivery;
 mod failover;
 pub(crate) mod grpc;
 mod hints;
+mod host;
 pub(crate) mod key;
 pub(crate) mod layer;
 mod names;

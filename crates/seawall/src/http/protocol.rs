@@ -14,7 +14,7 @@ use http::{Request, Response, request::Parts};
 use ipnet::IpNet;
 use seawall_core::{
     Outcome, Rejection,
-    context::{Hints, Priority},
+    context::{Hints, Priority, Recipients},
     protocol::{
         Cardinality, HasMethods, Inspect, Protocol, ProtocolKind, Resend, ServiceId, Subject,
         Upload,
@@ -28,6 +28,7 @@ use crate::http::{
     cardinality::GrpcMethod,
     cors::CorsOrigins,
     grpc, hints,
+    host::is_public_host,
     key::is_incoming,
     names::Names,
     request::{ReplayRequest, watch_upload},
@@ -166,8 +167,14 @@ where
         }
     }
 
-    fn send_hints(&self, request: &mut Request<B>, hints: Hints) {
-        hints::put(request.headers_mut(), hints);
+    fn send_hints(&self, request: &mut Request<B>, hints: Hints, to: Recipients) {
+        // In a proxy, the host is the one that its own caller asked for.
+        let is_public = || {
+            request.uri().host().is_some_and(is_public_host) && !is_incoming(request.extensions())
+        };
+        if to == Recipients::All || !is_public() {
+            hints::put(request.headers_mut(), hints);
+        }
         // Any gRPC server obeys this, but it would also cut a stream.
         if let Some(time) = hints.timeout.filter(|_| grpc::is_call(request))
             && GrpcMethod::of(request.uri().path()).cardinality() == Cardinality::Unary

@@ -28,12 +28,12 @@ pub(crate) struct KeyTable<V> {
     /// Serves calls without a key, and new keys while every place is firmly claimed.
     shared: V,
     shards: Box<[Mutex<Shard<V>>]>,
-    shard_capacity: usize,
 }
 
 #[derive(Debug)]
 struct Shard<V> {
     states: HashMap<KeyId, V, foldhash::fast::FixedState>,
+    capacity: usize,
     new_keys_until_sweep: usize,
     next_sweep: Instant,
 }
@@ -42,9 +42,20 @@ impl<V> KeyTable<V> {
     pub(crate) fn new(shared: V, max_keys: usize) -> Self {
         let count = 1 << (max_keys / KEYS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
         let next_sweep = Instant::now() + SWEEP_EVERY;
-        let shard = || Shard { states: HashMap::default(), new_keys_until_sweep: 0, next_sweep };
+        let shard = || Shard {
+            states: HashMap::default(),
+            capacity: max_keys / count,
+            new_keys_until_sweep: 0,
+            next_sweep,
+        };
         let shards = (0..count).map(|_| Mutex::new(shard())).collect();
-        Self { shared, shards, shard_capacity: max_keys / count }
+        Self { shared, shards }
+    }
+
+    /// Keys that no longer fit are forgotten at the next sweep, as far as their claims allow.
+    pub(crate) fn resize(&self, max_keys: usize) {
+        let capacity = (max_keys / self.shards.len()).max(1);
+        self.shards.iter().for_each(|shard| shard.lock().capacity = capacity);
     }
 
     /// Runs `action` on the key's state, making it if need be.
@@ -73,16 +84,16 @@ impl<V> KeyTable<V> {
     ) -> T {
         let mut shard = self.shard(key).lock();
         if now >= shard.next_sweep {
-            shard.sweep(now, self.shard_capacity, &claim);
+            shard.sweep(now, &claim);
         }
         if let Some(state) = shard.states.get(&key) {
             return action(state);
         }
         match shard.new_keys_until_sweep.checked_sub(1) {
             Some(left) => shard.new_keys_until_sweep = left,
-            None => shard.sweep(now, self.shard_capacity, &claim),
+            None => shard.sweep(now, &claim),
         }
-        if shard.states.len() < self.shard_capacity {
+        if shard.states.len() < shard.capacity {
             action(shard.states.entry(key).or_insert_with(create))
         } else {
             action(&self.shared)
@@ -134,7 +145,8 @@ impl<V> KeyTable<V> {
 
 impl<V> Shard<V> {
     #[cold]
-    fn sweep(&mut self, now: Instant, capacity: usize, claim: impl Fn(&V) -> Claim) {
+    fn sweep(&mut self, now: Instant, claim: impl Fn(&V) -> Claim) {
+        let capacity = self.capacity;
         self.states.retain(|_, state| claim(state) != Claim::Lapsed);
         // Room is made in batches, or a full shard would be scanned for every new key.
         let batch = capacity.div_ceil(8);
@@ -142,7 +154,7 @@ impl<V> Shard<V> {
 
         let len = self.states.len();
         self.states.shrink_to(len.max(32) * 2);
-        let until_doubled_or_full = len.max(32).min(capacity - len);
+        let until_doubled_or_full = len.max(32).min(capacity.saturating_sub(len));
         self.new_keys_until_sweep = until_doubled_or_full.max(batch.min(len)).saturating_sub(1);
         self.next_sweep = now + SWEEP_EVERY;
     }

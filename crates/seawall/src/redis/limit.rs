@@ -8,8 +8,8 @@ use fred::{types::Value, util::redis_keyslot};
 use crate::{
     redis::{Redis, script},
     store::{
-        Balance, BucketUpdate, Charge, Charged, Digest, FixedWindow, LimitStore, Listener,
-        Operation, QuotaStore, StoreFuture,
+        Balance, BucketUpdate, Change, Charge, Charged, Digest, FixedWindow, LimitStore, Listener,
+        Operation, QuotaStore, StoreFuture, Target,
     },
     util::time::nanos,
 };
@@ -30,8 +30,8 @@ impl LimitStore for Redis {
         })
     }
 
-    fn watch_for_loss(&self, listener: Listener) {
-        self.link().context.listeners.add(None, listener);
+    fn watch_for_loss(&self, limiter: &str, listener: Listener) {
+        self.link().context.listeners.add(&in_events(limiter), listener);
     }
 
     fn quotas(&self) -> Option<&dyn QuotaStore> {
@@ -47,6 +47,11 @@ impl QuotaStore for Redis {
             let link = self.link();
             let mut words = vec![time(link.command_timeout)];
             words.extend(updates.iter().flat_map(arguments));
+            for reset in updates.iter().filter(|update| update.operation == Operation::Reset) {
+                let change =
+                    Change::Invalidate(reset.key.map_or(Target::Everything, Target::Resource));
+                words.extend(link.context.changed(&in_events(&reset.limiter), change));
+            }
             let numbers: Vec<u64> =
                 link.run(&script::UPDATE_LIMITS, &keys, words, link.patience()).await?;
             let balance = |&[wait, debt, leased, window_left]: &[u64; 4]| Balance {
@@ -75,6 +80,11 @@ impl Redis {
         let suffix = if update.charge.window.is_some() { ":window" } else { "" };
         self.link().context.keys.bucket(&update.limiter, beside, update.key) + suffix
     }
+}
+
+/// A limit's name in events, which sets it apart from a cache's.
+fn in_events(limiter: &str) -> String {
+    format!("limit/{limiter}")
 }
 
 /// In the order in which `update_limits.lua` reads them.

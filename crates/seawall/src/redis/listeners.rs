@@ -26,8 +26,8 @@ struct Hearing {
     heard_all_until: Option<Instant>,
     /// What that was when the last session ended.
     heard_before: Option<Instant>,
-    /// With a cache's escaped name. A limiter has none.
-    listeners: Vec<(Option<String>, Listener)>,
+    /// Each with its layer's escaped name.
+    listeners: Vec<(String, Listener)>,
     recent: HashSet<u64>,
     earlier: HashSet<u64>,
 }
@@ -37,13 +37,13 @@ impl Listeners {
         Self { database, state: Mutex::default() }
     }
 
-    pub(crate) fn add(&self, cache: Option<&str>, listener: Listener) {
+    pub(crate) fn add(&self, layer: &str, listener: Listener) {
         let mut state = self.state.lock();
         if let Some(until) = state.heard_all_until {
             listener.send(Event::Listening);
             listener.send(Event::Heard { until });
         }
-        state.listeners.push((cache.map(|cache| escaped(cache).to_string()), listener));
+        state.listeners.push((escaped(layer).to_string(), listener));
     }
 
     pub(crate) fn connected(&self) {
@@ -108,7 +108,7 @@ impl Listeners {
 impl Hearing {
     fn send(&mut self, only: Option<&str>, event: Event) {
         self.listeners.retain(|(name, listener)| {
-            (only.is_some() && name.as_deref() != only) || listener.send(event)
+            only.is_some_and(|only| only != name) || listener.send(event)
         });
     }
 

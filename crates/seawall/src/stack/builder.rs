@@ -2,6 +2,7 @@ use seawall_core::{
     ConfigError,
     admission::{Admission, AdmissionLayer},
     check::Check,
+    context::Recipients,
     watch::Watched,
 };
 
@@ -108,10 +109,15 @@ impl<T, C, F, R> StackBuilder<T, C, F, R> {
         self.guard(Slot::Throttle, policy, |guards, policy| guards.throttle = policy.into())
     }
 
-    /// Tells the origin of each HTTP or gRPC call's deadline and priority, and whether it will be retried.
+    /// Tells the origin of each HTTP or gRPC call's deadline and priority, and whether it will be
+    /// retried, whatever its host.
     pub fn send_context(self) -> Self {
+        self.send_context_to(Recipients::All)
+    }
+
+    pub(super) fn send_context_to(self, recipients: Recipients) -> Self {
         self.fill(Slot::SendContext, |mut stack| {
-            stack.guards.sends_context = true;
+            stack.guards.context_to = Some(recipients);
             Ok(stack)
         })
     }

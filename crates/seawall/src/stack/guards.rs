@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use seawall_core::{
     admission::{Admission, Decision},
+    context::Recipients,
     opaque_debug,
     protocol::Subject,
     watch::{Visit, Watched},
@@ -32,7 +33,7 @@ pub(crate) struct Guards<T> {
     pub(crate) origin_limit: Optional<RateLimit<PerRequest<T>>>,
     pub(crate) for_attempts: CustomList<T>,
     pub(crate) bulkhead: Optional<Bulkhead<PerRequest<T>>>,
-    pub(crate) sends_context: bool,
+    pub(crate) context_to: Option<Recipients>,
     pub(crate) chaos: ChaosSlot,
 }
 
@@ -53,7 +54,7 @@ impl<T> Guards<T> {
             Slot::OriginLimit => self.origin_limit.clone_from(&other.origin_limit),
             Slot::Timeout => self.timeout.clone_from(&other.timeout),
             Slot::Bulkhead => self.bulkhead.clone_from(&other.bulkhead),
-            Slot::SendContext => self.sends_context = other.sends_context,
+            Slot::SendContext => self.context_to = other.context_to,
             Slot::Chaos => self.chaos.clone_from(&other.chaos),
             Slot::Fallback | Slot::Cache | Slot::Retry | Slot::Hedge => {}
         }
@@ -115,7 +116,7 @@ impl<T> Default for Guards<T> {
             key_filter,
             breaker,
             throttle: Optional::default(),
-            sends_context: false,
+            context_to: None,
             chaos: ChaosSlot::default(),
             origin_limit,
             for_attempts,
@@ -133,7 +134,7 @@ impl<T> Clone for Guards<T> {
             key_filter: self.key_filter.clone(),
             breaker: self.breaker.clone(),
             throttle: self.throttle.clone(),
-            sends_context: self.sends_context,
+            context_to: self.context_to,
             chaos: Clone::clone(&self.chaos),
             origin_limit: self.origin_limit.clone(),
             for_attempts: self.for_attempts.clone(),

@@ -46,7 +46,7 @@ impl<T> Guards<T> {
     ) -> RoundAttempt<T, S, P> {
         let id = protocol.service();
         let mut timeout = self.timeout.clone();
-        timeout.sends_hints = self.sends_context;
+        timeout.hints_to = self.context_to;
         let service = timeout.apply(self.chaos.apply(inner, protocol.clone()), protocol.clone());
         let breaker = self.breaker.map_fixed(|it| it.for_service(id));
         let limit = self.origin_limit.map_fixed(|it| it.for_service(id));

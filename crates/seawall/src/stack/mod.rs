@@ -65,6 +65,7 @@ mod routes;
 
 pub use seawall_core::policy::Off;
 use seawall_core::{
+    context::Recipients,
     opaque_debug,
     policy::Policy,
     protocol::{Plain, ProtocolKind},
@@ -136,13 +137,13 @@ impl<T> Stack<T> {
     }
 
     /// What a client needs: all of [`server`](Self::server), with a retry, a breaker and a throttle.
-    /// It also [sends its context](StackBuilder::send_context).
+    /// It also [sends its context](StackBuilder::send_context), except with a request that names a public host.
     pub fn client() -> StackBuilder<T, Off, Off, Retry> {
         Self::server()
             .retry(Retry::builder())
             .breaker(Breaker::builder())
             .throttle(Throttle::builder())
-            .send_context()
+            .send_context_to(Recipients::Private)
             .into_preset()
     }
 

@@ -16,8 +16,10 @@ pub trait LimitStore: Debug + Send + Sync + 'static {
     ) -> StoreFuture<'a, Charged>;
 
     /// Starts to tell a limiter of [`DataLost`](super::Event::DataLost). It then sends each debt
-    /// that it knows, in a charge of no cost. By default it is never told.
-    fn watch_for_loss(&self, _listener: Listener) {}
+    /// that it knows, in a charge of no cost. So that it does not send one that has been reset, tell
+    /// it of each reset too, as an [`Invalidated`](super::Event::Invalidated) key, or everything for
+    /// the bucket that has no key. By default it is never told.
+    fn watch_for_loss(&self, _limiter: &str, _listener: Listener) {}
 
     /// Itself, if it is a [`QuotaStore`] too. A limiter then sends it everything through that.
     fn quotas(&self) -> Option<&dyn QuotaStore> {

@@ -52,7 +52,7 @@ impl HttpRules {
         let port = hosts(original, headers)
             .map(|host| split_default_port(host).1)
             .find(|port| port.len() > 1 && *port != own_port.as_bytes());
-        let client = is_unaddressed(uri, headers, request.extensions())
+        let client = is_unaddressed(method, uri, headers, request.extensions())
             .then(|| self.services.name(service))
             .flatten();
         let reports = match summary.is_proxied {

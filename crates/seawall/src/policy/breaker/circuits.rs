@@ -1,6 +1,6 @@
 //! All the circuits of one breaker.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use tokio::{sync::broadcast, time::Instant};
@@ -8,7 +8,7 @@ use tokio::{sync::broadcast, time::Instant};
 use super::{State, Transition, circuit::Circuit, settings::Settings};
 use crate::{
     key::{KeyId, KeyTable},
-    util::sync::Mutex,
+    util::{replaceable::Replaceable, sync::Mutex},
 };
 
 /// How many transitions a watcher may fall behind before it misses the oldest.
@@ -24,11 +24,22 @@ pub(crate) struct Circuits {
     /// What the whole breaker was last forced or reset to, which new circuits start in.
     usual: Mutex<State>,
     pub(super) events: broadcast::Sender<Transition>,
+    successor: OnceLock<Arc<Self>>,
+}
+
+impl Replaceable for Circuits {
+    fn successor(&self) -> &OnceLock<Arc<Self>> {
+        &self.successor
+    }
 }
 
 impl Circuits {
     pub(super) fn new(settings: Settings) -> Self {
-        let (events, max_keys) = (broadcast::Sender::new(BACKLOG), settings.max_keys);
+        Self::with_events(settings, broadcast::Sender::new(BACKLOG))
+    }
+
+    pub(super) fn with_events(settings: Settings, events: broadcast::Sender<Transition>) -> Self {
+        let max_keys = settings.max_keys;
         let settings = ArcSwap::from_pointee(settings);
         let shared = Circuit::new(settings.load_full(), None, events.clone());
         Self {
@@ -37,6 +48,7 @@ impl Circuits {
             shared,
             usual: Mutex::new(State::Closed),
             events,
+            successor: OnceLock::new(),
         }
     }
 
@@ -102,6 +114,12 @@ impl Circuits {
         let settings = Arc::new(settings);
         self.settings.store(settings.clone());
         self.table.visit(None, |circuit| circuit.take_settings(&settings));
+    }
+
+    /// An operator's forcing outlasts a reload.
+    pub(super) fn hand_over(&self, new: &Arc<Self>) {
+        self.replace_with(new);
+        new.set(None, self.usual());
     }
 
     fn usual(&self) -> State {

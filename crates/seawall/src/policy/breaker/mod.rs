@@ -193,6 +193,18 @@ impl<K: Extractor> Breaker<K> {
         }))
     }
 
+    /// A breaker like this new one, whose changes of state go to the watchers of another.
+    #[cfg(feature = "config")]
+    pub(crate) fn with_watchers_of(&self, other: &Self) -> Self {
+        let circuits = Circuits::with_events(self.settings(), other.circuits().events.clone());
+        Self(
+            self.0.with_policy(KeyedCircuits {
+                circuits: Arc::new(circuits),
+                ..self.0.policy().clone()
+            }),
+        )
+    }
+
     /// The same policy, for one of the services that it wraps.
     pub(crate) fn for_service(&self, service: ServiceId) -> Self {
         let policy = self.0.policy();
@@ -243,6 +255,10 @@ impl<K: Extractor> Configurable for Breaker<K> {
 
     fn update(&self, new: Settings) {
         self.circuits().update(new);
+    }
+
+    fn hand_over(&self, new: &Self) {
+        self.circuits().hand_over(new.circuits());
     }
 }
 

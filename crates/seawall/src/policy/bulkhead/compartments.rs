@@ -1,6 +1,9 @@
 //! All the compartments of one bulkhead.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::{
+    cell::LazyCell,
+    sync::{Arc, OnceLock},
+};
 
 use arc_swap::ArcSwap;
 use seawall_core::{
@@ -19,7 +22,7 @@ use super::{
 };
 use crate::{
     key::{KeyId, KeyTable},
-    util::{counter::Counter, metrics::IN_FLIGHT},
+    util::{counter::Counter, metrics::IN_FLIGHT, replaceable::Replaceable},
 };
 
 /// The state of a [`Bulkhead`](super::Bulkhead).
@@ -32,6 +35,13 @@ pub(crate) struct Compartments {
     run_queue: Option<Arc<RunQueue>>,
     pub(super) refused: Counter,
     in_flight: Gauge,
+    successor: OnceLock<Arc<Self>>,
+}
+
+impl Replaceable for Compartments {
+    fn successor(&self) -> &OnceLock<Arc<Self>> {
+        &self.successor
+    }
 }
 
 /// What came of asking one compartment for a permit.
@@ -60,6 +70,7 @@ impl Compartments {
             run_queue: settings.is_automatic().then(RunQueue::new),
             refused: Counter::default(),
             in_flight,
+            successor: OnceLock::new(),
             settings: ArcSwap::from_pointee(settings),
         }
     }

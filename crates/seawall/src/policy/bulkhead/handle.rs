@@ -4,7 +4,7 @@ use seawall_core::{Rejection, watch::Watched};
 use serde_json::{Value, json};
 
 use super::{Compartments, Permit, compartment::Compartment};
-use crate::key::KeyId;
+use crate::{key::KeyId, util::replaceable::Replaceable};
 
 /// Reads a [`Bulkhead`](super::Bulkhead): all of it, or one [`key`](Self::key)'s share.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ impl BulkheadHandle {
 
     /// How many permits there are now, for one key if it is keyed. `usize::MAX` is no limit.
     pub fn limit(&self) -> usize {
-        self.compartments.limit(self.key)
+        self.compartments.current().limit(self.key)
     }
 
     /// How many permits are out.
@@ -42,21 +42,21 @@ impl BulkheadHandle {
 
     /// How many calls the whole bulkhead has refused.
     pub fn refused(&self) -> u64 {
-        self.compartments.refused.get()
+        self.compartments.current().refused.get()
     }
 
     /// Takes a permit, without waiting, for work that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Permit, Rejection> {
-        self.compartments.try_acquire(self.key)
+        self.compartments.current().try_acquire(self.key)
     }
 
     fn total(&self) -> Option<&Compartment> {
-        self.compartments.total.as_deref().filter(|_| self.key.is_none())
+        self.compartments.current().total.as_deref().filter(|_| self.key.is_none())
     }
 
     fn sum(&self, count: impl Fn(&Compartment) -> usize) -> usize {
         let mut sum = 0;
-        self.compartments.by_key.visit(self.key, |compartment| sum += count(compartment));
+        self.compartments.current().by_key.visit(self.key, |compartment| sum += count(compartment));
         sum
     }
 }
@@ -69,7 +69,7 @@ impl Watched for BulkheadHandle {
             "in_flight": self.in_flight(),
             "queued": self.queued(),
             "refused": self.refused(),
-            "settings": self.compartments.settings.load().in_force(),
+            "settings": self.compartments.current().settings.load().in_force(),
         }))
     }
 }

@@ -117,7 +117,7 @@ pub use self::{
 };
 use crate::{
     key::{Extract, Extractor, Global, PerRequest, RequestFn},
-    util::{admission_by_layer, into_layer, plain_layer},
+    util::{admission_by_layer, into_layer, plain_layer, replaceable::Replaceable},
 };
 pub use seawall_core::context::Priority;
 
@@ -246,6 +246,10 @@ impl<K: Extractor> Configurable for Bulkhead<K> {
 
     fn update(&self, new: Settings) {
         self.compartments().update(new);
+    }
+
+    fn hand_over(&self, new: &Self) {
+        self.compartments().replace_with(new.compartments());
     }
 }
 

@@ -1,6 +1,10 @@
 //! The state of one limit.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use seawall_core::{QuotaUsage, telemetry};
@@ -20,6 +24,7 @@ use crate::{
         counter::Counter,
         metrics::SHADOWED,
         queue::{QueueLimits, WaitQueue},
+        replaceable::Replaceable,
         sync::Mutex,
     },
 };
@@ -41,6 +46,13 @@ pub(super) struct Buckets {
     pub(super) rate_changed: Notify,
     pub(super) refused: Counter,
     shadowed: telemetry::Counter,
+    successor: OnceLock<Arc<Self>>,
+}
+
+impl Replaceable for Buckets {
+    fn successor(&self) -> &OnceLock<Arc<Self>> {
+        &self.successor
+    }
 }
 
 /// The settings that can change while calls go on.
@@ -75,6 +87,7 @@ impl Buckets {
             latest: ArcSwap::from_pointee((settings.clone(), limits)),
             refused: Counter::default(),
             shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
+            successor: OnceLock::new(),
             settings,
         }
     }
@@ -97,6 +110,9 @@ impl Buckets {
     /// Spent tokens stay spent under a new rate.
     pub(super) fn update(self: &Arc<Self>, settings: Settings) {
         let settings = self.with_store(settings);
+        self.meters.resize(settings.max_keys);
+        self.lines.resize(settings.max_keys);
+        self.shared_keys.resize(settings.max_keys);
         let (_changing, limits) = (self.conversion.changing.write(), settings.limits());
         let old = self.latest.swap(Arc::new((settings, limits))).1;
         if old.quota != limits.quota {

@@ -12,7 +12,7 @@ use super::{
     Buckets, Plan, RateLimit, WithoutStore,
     plans::{PlanChoice, PlanLookup},
     request::{Limit, LimitExtractor, Limits},
-    settings::{Algorithm, Settings},
+    settings::{Algorithm, Settings, name_by_period},
 };
 use crate::{
     key::{Extract, Extractor, Global, Keyed, KeyedExt, Naming, PerRequest},
@@ -51,7 +51,8 @@ impl<T> RateLimitBuilder<PerRequest<T>> {
 impl<K: Extractor> RateLimitBuilder<K> {
     /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
     ///
-    /// Of several limits, those that have no name of their own become `name`, `name.2` and so on.
+    /// Of several limits, those that have no name of their own go by their periods, as `name.1s`, and
+    /// the longest is `name`. So each keeps its counts if they are put in another order.
     pub fn name(mut self, name: &str) -> Self {
         match &mut self.limits[..] {
             [(only, _)] => (only.name, only.is_named) = (name.into(), true),
@@ -249,15 +250,11 @@ impl<K: Extractor> RateLimitBuilder<K> {
         let first = &self.limits[0].0;
         let is_named = self.name.is_some() || first.is_named;
         let whole = self.name.clone().unwrap_or_else(|| first.name.clone());
-        for (index, (settings, _)) in self.limits.iter_mut().enumerate() {
-            if !settings.is_named {
-                let name = if index == 0 {
-                    whole.clone()
-                } else {
-                    format!("{whole}.{}", index + 1).into()
-                };
-                (settings.name, settings.is_named) = (name, is_named);
-            }
+        let (named, unnamed): (Vec<_>, _) =
+            self.limits.iter_mut().map(|(settings, _)| settings).partition(|it| it.is_named);
+        let taken = named.iter().map(|settings| settings.name.to_string()).collect();
+        for (settings, name) in name_by_period(&whole, taken, unnamed, |settings| settings) {
+            (settings.name, settings.is_named) = (name.into(), is_named);
         }
         whole
     }

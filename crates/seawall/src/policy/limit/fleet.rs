@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     key::KeyId,
-    store::{Balance, BucketUpdate, Charge, Event, Listener, Operation, StoreError},
+    store::{Balance, BucketUpdate, Charge, Event, Listener, Operation, StoreError, Target},
     util::time::nanos,
 };
 
@@ -196,13 +196,31 @@ impl Buckets {
     /// Has the store's losses made good from the mirror, for instances that have not seen a key.
     pub(super) fn watch_store(self: &Arc<Self>) {
         let (Some(store), this) = (&self.settings.store, Arc::downgrade(self)) else { return };
-        store.watch_for_loss(Listener(Arc::new(move |event| {
-            let Some(this) = this.upgrade() else { return false };
-            if event == Event::DataLost {
-                this.restore();
-            }
-            true
-        })));
+        store.watch_for_loss(
+            &self.settings.name,
+            Listener(Arc::new(move |event| {
+                let Some(this) = this.upgrade() else { return false };
+                match event {
+                    Event::DataLost => this.restore(),
+                    Event::Invalidated(Target::Resource(key)) => {
+                        this.forget(Some(KeyId::of_shared(key)))
+                    }
+                    Event::Invalidated(Target::Everything) => this.forget(None),
+                    _ => {}
+                }
+                true
+            })),
+        );
+    }
+
+    /// Clears the mirror of a bucket that has been reset, or a loss would bring its debt back.
+    fn forget(&self, key: Option<KeyId>) {
+        let quota = self.meters.last_quota(key, self.limits().quota);
+        self.meters.adjust(
+            &Demand { key, quota, cost: NonZeroU32::MIN },
+            Operation::Reset,
+            Instant::now(),
+        );
     }
 
     fn restore(self: &Arc<Self>) {

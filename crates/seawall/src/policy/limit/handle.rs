@@ -21,7 +21,7 @@ use super::{
 use crate::{
     key::{Access, KeyId},
     store::{Operation, StoreError},
-    util::queue::QueueLimits,
+    util::{queue::QueueLimits, replaceable::Replaceable},
 };
 
 /// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it, for work that does not go through
@@ -41,39 +41,34 @@ impl RateLimitHandle {
     /// long as its bucket is not full. [`RateLimit::handle_for`](super::RateLimit::handle_for)
     /// always knows the plan, and suits limits that have different keys.
     pub fn key(&self, key: impl Hash) -> Self {
-        let has_any_key = self.0.iter().any(|bucket| bucket.buckets.settings.has_key);
-        let for_key = |Bucket { buckets, .. }: &Bucket| {
+        let has_any_key = self.buckets().any(|bucket| bucket.buckets.settings.has_key);
+        let for_key = |Bucket { buckets, .. }| {
             let settings = &buckets.settings;
             let key = (settings.has_key || !has_any_key).then(|| match settings.store {
                 Some(_) => KeyId::of_shared_key(&key, settings.key_size),
                 None => KeyId::of(&key),
             });
-            Bucket {
-                buckets: buckets.clone(),
-                key,
-                access: Access::Limited,
-                plan: PlanChoice::Latest(None),
-            }
+            Bucket { buckets, key, access: Access::Limited, plan: PlanChoice::Latest(None) }
         };
-        Self(self.0.iter().map(for_key).collect())
+        Self(self.buckets().map(for_key).collect())
     }
 
     /// A handle on just the limit that has this [name](super::RateLimitBuilder::name).
     pub fn limit(&self, name: &str) -> Option<Self> {
-        let is_named = |bucket: &&Bucket| {
+        let is_named = |bucket: &Bucket| {
             let settings = &bucket.buckets.settings;
             *settings.name == *name || settings.label() == name
         };
-        Some(Self(vec![self.0.iter().find(is_named)?.clone()]))
+        Some(Self(vec![self.buckets().find(is_named)?]))
     }
 
     /// How many tokens the bucket holds now, as far as this instance knows.
     pub fn remaining(&self) -> u32 {
-        let left = |bucket: &Bucket| {
+        let left = |bucket: Bucket| {
             let quota = bucket.quota(&bucket.buckets.limits());
             bucket.buckets.meters.allowance(bucket.key, quota, Instant::now()).0
         };
-        self.0.iter().map(left).min().unwrap_or_default()
+        self.buckets().map(left).min().unwrap_or_default()
     }
 
     /// How many tokens the bucket holds now.
@@ -88,26 +83,25 @@ impl RateLimitHandle {
 
     /// How many calls wait for tokens.
     pub fn queued(&self) -> usize {
-        self.0.iter().map(|bucket| bucket.buckets.queued(bucket.key)).sum()
+        self.buckets().map(|bucket| bucket.buckets.queued(bucket.key)).sum()
     }
 
     /// How many calls the whole limiter has refused, or in shadow would have. A call counts for each
     /// limit that refused it.
     pub fn refused(&self) -> u64 {
-        self.0.iter().map(|bucket| bucket.buckets.refused.get()).sum()
+        self.buckets().map(|bucket| bucket.buckets.refused.get()).sum()
     }
 
     /// How many keys have a bucket that is not full.
     pub fn keys(&self) -> usize {
-        self.0
-            .iter()
+        self.buckets()
             .map(|Bucket { buckets, .. }| buckets.meters.keys(buckets.limits().quota))
             .sum()
     }
 
     /// Takes tokens from this instance's bucket, without waiting and without asking a shared store.
     pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
-        let mut debits = debits(self.0.clone(), cost, Duration::ZERO)?;
+        let mut debits = debits(self.buckets().collect(), cost, Duration::ZERO)?;
         debits.iter_mut().for_each(|debit| debit.shared = None);
         match Transaction::new(debits).decide(drop) {
             Decision::Refuse(refusal) => Err(refusal.why),
@@ -141,7 +135,7 @@ impl RateLimitHandle {
     /// It fails if a shared store cannot be reached. The change then holds only on this instance.
     pub async fn refund(&self, tokens: u32) -> Result<(), StoreError> {
         let Some(tokens) = NonZeroU32::new(tokens) else { return Ok(()) };
-        let rule = CostRule::among(self.0.iter().map(|bucket| &bucket.buckets));
+        let rule = CostRule::among(self.0.iter().map(|bucket| bucket.buckets.current()));
         let refund = Operation::Refund { age: Duration::ZERO };
         self.adjust(tokens, refund, |bucket| rule.applies_to(&bucket.buckets)).await
     }
@@ -149,7 +143,7 @@ impl RateLimitHandle {
     /// Forgets all that the bucket has spent. For a key, a limit that all keys share is left alone.
     /// It fails as [`refund`](Self::refund) does.
     pub async fn reset(&self) -> Result<(), StoreError> {
-        let is_for_key = self.0.iter().any(|bucket| bucket.key.is_some());
+        let is_for_key = self.buckets().any(|bucket| bucket.key.is_some());
         self.adjust(NonZeroU32::MIN, Operation::Reset, |bucket| bucket.key.is_some() == is_for_key)
             .await
     }
@@ -168,8 +162,16 @@ impl RateLimitHandle {
             .await
     }
 
+    fn buckets(&self) -> impl Iterator<Item = Bucket> {
+        self.0.iter().map(|it| Bucket {
+            buckets: it.buckets.current().clone(),
+            plan: it.plan.clone(),
+            ..*it
+        })
+    }
+
     async fn with_plans(&self) -> Vec<Bucket> {
-        let mut buckets = self.0.clone();
+        let mut buckets: Vec<_> = self.buckets().collect();
         for bucket in &mut buckets {
             bucket.plan.look_up().await;
         }
@@ -203,7 +205,7 @@ impl Watched for RateLimitHandle {
             "queued": self.queued(),
             "refused": self.refused(),
             "key_count": self.keys(),
-            "settings": only.buckets.latest.load().0,
+            "settings": only.buckets.current().latest.load().0,
         }))
     }
 
@@ -213,7 +215,7 @@ impl Watched for RateLimitHandle {
     }
 
     fn members(&self, visit: &mut Visit<'_>) {
-        for bucket in self.0.iter().filter(|_| self.0.len() > 1) {
+        for bucket in self.buckets().filter(|_| self.0.len() > 1) {
             visit(bucket.buckets.settings.label(), &Self(vec![bucket.clone()]));
         }
     }

@@ -81,6 +81,13 @@ impl Meters {
         self.modify(demand, now, |_, _| {});
     }
 
+    pub(super) fn resize(&self, max_keys: usize) {
+        match &self.table {
+            MeterTable::Buckets(table) => table.resize(max_keys),
+            MeterTable::Any(table) => table.resize(max_keys),
+        }
+    }
+
     pub(super) fn can_hold(&self, shape: Shape) -> bool {
         matches!(self.table, MeterTable::Any(_)) || !shape.is_fixed_window()
     }

@@ -145,6 +145,8 @@ use seawall_core::{
 };
 use serde_json::Value;
 
+#[cfg(feature = "config")]
+pub(crate) use self::settings::name_by_period;
 use self::{
     buckets::Buckets,
     plans::PlanChoice,
@@ -158,7 +160,7 @@ pub use self::{
 pub(crate) use self::{permit::LimitPermit, settings::Settings};
 use crate::{
     key::{Access, Extract, Extractor, Global, PerRequest},
-    util::{admission_by_layer, into_layer, plain_layer},
+    util::{admission_by_layer, into_layer, plain_layer, replaceable::Replaceable},
 };
 
 /// A layer that admits calls at no more than a set rate, or than each of several.
@@ -297,6 +299,10 @@ impl<K: Extractor> Configurable for RateLimit<K> {
 
     fn update(&self, new: Settings) {
         self.limits()[0].buckets.update(new);
+    }
+
+    fn hand_over(&self, new: &Self) {
+        self.limits()[0].buckets.replace_with(&new.limits()[0].buckets);
     }
 }
 

@@ -91,6 +91,10 @@ impl SharedKeys {
         Self(KeyTable::new(SharedKey::new(None, Instant::now()), max_keys))
     }
 
+    pub(super) fn resize(&self, max_keys: usize) {
+        self.0.resize(max_keys);
+    }
+
     pub(super) fn get(&self, key: Option<KeyId>, now: Instant) -> Arc<SharedKey> {
         let claim = |shared: &Arc<SharedKey>| match Claim::while_used(shared) {
             Claim::Lapsed if now < shared.state.lock().counted_from + IDLE_TIME => {

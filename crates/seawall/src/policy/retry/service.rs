@@ -7,7 +7,7 @@ use std::{
 
 use pin_project::pin_project;
 use seawall_core::{
-    BoxFuture, CallContext, Deadline, Outcome,
+    CallContext, Deadline, Outcome,
     context::{Attempt, AttemptEnd},
     dispatch::{CloneService, Dispatch, take},
     explain_bounds, opaque_debug,
@@ -96,11 +96,13 @@ pub struct RetryFuture<S: Service<Req>, Req, C, P: Resend<Req>> {
     dispatch: Option<Dispatch<S, Req>>,
     attempt: Attempt,
     span: AttemptSpan,
-    pause: Option<BoxFuture<()>>,
+    pause: Option<Pause>,
     retrying: Option<Retrying<S, C, P::Replay>>,
 }
 
 opaque_debug!(RetryFuture<S, Req, C, P> where S: Service<Req>, P: Resend<Req>);
+
+type Pause = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 struct Retrying<S, C, Replay> {
     service: S,
@@ -219,7 +221,7 @@ where
 }
 
 /// A timer that is due at once would still take a millisecond to ring.
-fn pause(time: Duration) -> BoxFuture<()> {
+fn pause(time: Duration) -> Pause {
     if time.is_zero() {
         return Box::pin(yield_now());
     }

@@ -65,7 +65,8 @@ mod timer;
 use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
-    policy::Policy, protocol::ProtocolKind, run_methods, settings::Configurable, watch::Watched,
+    context::Recipients, policy::Policy, protocol::ProtocolKind, run_methods,
+    settings::Configurable, watch::Watched,
 };
 use serde_json::{Value, json};
 
@@ -89,7 +90,7 @@ pub struct Timeout<K: Extractor = Global> {
     timer: Arc<Timer>,
     role: Role,
     /// A stack's innermost layer knows best how much time is left.
-    pub(crate) sends_hints: bool,
+    pub(crate) hints_to: Option<Recipients>,
     response_by: RequestFn<K, Option<Duration>>,
 }
 
@@ -130,7 +131,7 @@ impl<K: Extractor> Timeout<K> {
         Timeout {
             timer: self.timer.clone(),
             role: Role::Attempt,
-            sends_hints: false,
+            hints_to: None,
             response_by: self.response_by.per_request(),
         }
     }
@@ -144,7 +145,7 @@ impl<K: Extractor> Timeout<K> {
         Timeout {
             timer: self.timer.clone(),
             role: Role::Call,
-            sends_hints: false,
+            hints_to: None,
             response_by: RequestFn::default(),
         }
     }

@@ -118,7 +118,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let Timeout { timer, role, response_by, sends_hints } = &self.layer;
+        let Timeout { timer, role, response_by, hints_to } = &self.layer;
         let (mut request, response) =
             self.protocol.inspect(request, |head| response_by.call(head).flatten());
         let times = timer.times(*role);
@@ -186,8 +186,8 @@ where
             || times.limits_body()
             || times.must_learn(cardinality);
         let future = limits.scope(|| {
-            if *sends_hints {
-                self.protocol.send_hints(&mut request, limits.outgoing());
+            if let Some(recipients) = *hints_to {
+                self.protocol.send_hints(&mut request, limits.outgoing(), recipients);
             }
             self.inner.call(request)
         });

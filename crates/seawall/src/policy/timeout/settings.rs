@@ -130,7 +130,7 @@ impl<K: Extractor> TimeoutBuilder<K> {
         Ok(Timeout {
             timer: Arc::new(Timer::new(settings)),
             role: Role::Alone,
-            sends_hints: false,
+            hints_to: None,
             response_by,
         })
     }

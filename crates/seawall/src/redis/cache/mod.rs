@@ -120,7 +120,7 @@ impl Link {
 impl CacheStore for Redis {
     fn subscribe(&self, cache: &str, listener: Listener) {
         self.link().context.history.add_cache(cache);
-        self.link().context.listeners.add(Some(cache), listener);
+        self.link().context.listeners.add(cache, listener);
     }
 
     fn read<'a>(&'a self, place: &'a Place) -> StoreFuture<'a, Reading> {

@@ -1,5 +1,6 @@
 -- Each update has a key and thirteen arguments, and gets four numbers. Their times are in
--- nanoseconds. ARGV[1] is the longest that a command can have been under way.
+-- nanoseconds. ARGV[1] is the longest that a command can have been under way. After the updates come a
+-- channel and a message for each reset.
 local SHAPES = {bucket = token_bucket, fixed = fixed_window, calendar = fixed_window, sliding = sliding_window}
 local NUMBERS = {'interval', 'burst', 'cost', 'max_wait', 'has_plans', 'known_debt', 'known_age', 'period', 'longest_wait', 'lease', 'span'}
 
@@ -33,5 +34,8 @@ for _, update in ipairs(updates) do
   for _, number in ipairs({operation == 'take' and meter.wait or 0, debt, leased, window_left}) do
     table.insert(reply, number)
   end
+end
+for at = 2 + #KEYS * (2 + #NUMBERS), #ARGV, 2 do
+  redis.call('PUBLISH', ARGV[at], ARGV[at + 1])
 end
 return reply
