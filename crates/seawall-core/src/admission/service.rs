@@ -84,7 +84,10 @@ where
         let (call, refusal, queued) = match verdict {
             Verdict::Admitted => {
                 let call = (!permits.is_empty()).then(|| self.protocol.begin(&request));
-                let dispatch = Some(permits.scope(|| Dispatch::now(&mut self.inner, request)));
+                // A closure that owned the request would copy it into each permit's scope.
+                let mut request = Some(request);
+                let dispatch =
+                    Some(permits.scope(|| Dispatch::now(&mut self.inner, take(&mut request))));
                 let decided = AdmissionFuture { dispatch, call, permits, refusal: None };
                 return QueueFuture { decided, queued: None };
             }

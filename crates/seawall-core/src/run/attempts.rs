@@ -17,17 +17,17 @@ use tracing::Span;
 
 use crate::{CallContext, Error, Rejection};
 
-/// The service that stands in for a closure.
-pub struct Attempts<T, E>(Arc<Mutex<Channel<T, E>>>);
+/// The service that stands in for a closure. `In` is what the closure takes.
+pub struct Attempts<T, E, In = ()>(Arc<Mutex<Channel<T, E, In>>>);
 
-crate::opaque_debug!(Attempts<T, E>);
+crate::opaque_debug!(Attempts<T, E, In>);
 
 /// The end at which attempts are made.
-pub(super) struct AttemptQueue<T, E>(Arc<Mutex<Channel<T, E>>>);
+pub(super) struct AttemptQueue<T, E, In>(Arc<Mutex<Channel<T, E, In>>>);
 
-struct Channel<T, E> {
+struct Channel<T, E, In> {
     /// In the order in which they were asked for, each with the task that waits for it.
-    attempts: Vec<(Stage<T, E>, Option<Waker>)>,
+    attempts: Vec<(Stage<T, E, In>, Option<Waker>)>,
     /// Whether one has been asked for or given up since the queue last looked.
     has_changed: bool,
     queue_task: Option<Waker>,
@@ -35,32 +35,32 @@ struct Channel<T, E> {
 }
 
 #[expect(clippy::large_enum_variant, reason = "every attempt starts as the large one")]
-enum Stage<T, E> {
-    Asked(CallContext, Span),
+enum Stage<T, E, In> {
+    Asked(In, CallContext, Span),
     Running,
     Done(Result<T, E>),
     /// Its result has been taken, or is no longer wanted.
     Over,
 }
 
-impl<T, E> Channel<T, E> {
+impl<T, E, In> Channel<T, E, In> {
     fn changed(&mut self) {
         self.has_changed = true;
         self.queue_task.take().into_iter().for_each(Waker::wake);
     }
 
-    fn start_next(&mut self) -> Option<(usize, CallContext, Span)> {
+    fn start_next(&mut self) -> Option<(usize, In, CallContext, Span)> {
         let index =
             self.attempts.iter().position(|(stage, _)| matches!(stage, Stage::Asked(..)))?;
         match replace(&mut self.attempts[index].0, Stage::Running) {
-            Stage::Asked(context, span) => Some((index, context, span)),
+            Stage::Asked(input, context, span) => Some((index, input, context, span)),
             _ => None,
         }
     }
 }
 
-impl<T, E> Attempts<T, E> {
-    pub(super) fn channel() -> (Self, AttemptQueue<T, E>) {
+impl<T, E, In> Attempts<T, E, In> {
+    pub(super) fn channel() -> (Self, AttemptQueue<T, E, In>) {
         let channel = Channel {
             attempts: Vec::new(),
             has_changed: false,
@@ -70,9 +70,18 @@ impl<T, E> Attempts<T, E> {
         let channel = Arc::new(Mutex::new(channel));
         (Self(channel.clone()), AttemptQueue(channel))
     }
+
+    /// Asks for an attempt, in the current context.
+    pub fn ask(&self, input: In) -> AttemptFuture<T, E, In> {
+        let (asked, mut channel) =
+            (Stage::Asked(input, CallContext::current(), Span::current()), self.0.lock());
+        channel.attempts.push((asked, None));
+        channel.changed();
+        AttemptFuture { channel: Some(self.0.clone()), index: channel.attempts.len() - 1 }
+    }
 }
 
-impl<T, E> AttemptQueue<T, E> {
+impl<T, E, In> AttemptQueue<T, E, In> {
     /// Polls the policy's call beside the futures that serve its attempts, which nothing else polls.
     pub(super) fn poll_call<F: Future>(
         &self,
@@ -95,14 +104,17 @@ impl<T, E> AttemptQueue<T, E> {
         }
     }
 
-    pub(super) async fn serve_once(&self, call: impl AsyncFnOnce() -> Result<T, E>) -> Infallible {
+    pub(super) async fn serve_once<F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl FnOnce(In) -> F,
+    ) -> Infallible {
         self.attempt(call).await;
         pending().await
     }
 
-    pub(super) async fn serve(
+    pub(super) async fn serve<F: Future<Output = Result<T, E>>>(
         &self,
-        call: impl AsyncFnOnce() -> Result<T, E> + Clone,
+        call: impl FnOnce(In) -> F + Clone,
     ) -> Infallible {
         loop {
             self.attempt(call.clone()).await;
@@ -110,11 +122,11 @@ impl<T, E> AttemptQueue<T, E> {
     }
 
     /// Makes the next attempt that is asked for, and drops it if the policy gives up on it.
-    async fn attempt(&self, call: impl AsyncFnOnce() -> Result<T, E>) {
+    async fn attempt<F: Future<Output = Result<T, E>>>(&self, call: impl FnOnce(In) -> F) {
         let next =
             |_: &mut Context<'_>| self.0.lock().start_next().map_or(Poll::Pending, Poll::Ready);
-        let (index, context, span) = poll_fn(next).await;
-        let mut running = pin!(context.scope(async { call().await }));
+        let (index, input, context, span) = poll_fn(next).await;
+        let mut running = pin!(context.scope(async { call(input).await }));
         poll_fn(|cx| {
             if matches!(self.0.lock().attempts[index].0, Stage::Running) {
                 let result = ready!(span.in_scope(|| running.as_mut().poll(cx)));
@@ -138,7 +150,7 @@ impl<T, E> AttemptQueue<T, E> {
     }
 }
 
-impl<T, E> Drop for AttemptQueue<T, E> {
+impl<T, E, In> Drop for AttemptQueue<T, E, In> {
     fn drop(&mut self) {
         let mut channel = self.0.lock();
         channel.is_closed = true;
@@ -146,7 +158,7 @@ impl<T, E> Drop for AttemptQueue<T, E> {
     }
 }
 
-impl<T, E> Clone for Attempts<T, E> {
+impl<T, E, In> Clone for Attempts<T, E, In> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -162,24 +174,20 @@ impl<Req, T, E> Service<Req> for Attempts<T, E> {
     }
 
     fn call(&mut self, _request: Req) -> Self::Future {
-        let (asked, mut channel) =
-            (Stage::Asked(CallContext::current(), Span::current()), self.0.lock());
-        channel.attempts.push((asked, None));
-        channel.changed();
-        AttemptFuture { channel: Some(self.0.clone()), index: channel.attempts.len() - 1 }
+        self.ask(())
     }
 }
 
 /// The result of one attempt at a closure.
-pub struct AttemptFuture<T, E> {
+pub struct AttemptFuture<T, E, In = ()> {
     /// Until it has its result.
-    channel: Option<Arc<Mutex<Channel<T, E>>>>,
+    channel: Option<Arc<Mutex<Channel<T, E, In>>>>,
     index: usize,
 }
 
-crate::opaque_debug!(AttemptFuture<T, E>);
+crate::opaque_debug!(AttemptFuture<T, E, In>);
 
-impl<T, E> Future for AttemptFuture<T, E> {
+impl<T, E, In> Future for AttemptFuture<T, E, In> {
     type Output = Result<T, Error<E>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -201,7 +209,7 @@ impl<T, E> Future for AttemptFuture<T, E> {
     }
 }
 
-impl<T, E> Drop for AttemptFuture<T, E> {
+impl<T, E, In> Drop for AttemptFuture<T, E, In> {
     fn drop(&mut self) {
         let Some(channel) = &self.channel else { return };
         let mut channel = channel.lock();

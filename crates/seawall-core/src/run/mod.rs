@@ -107,7 +107,7 @@ pub async fn once<Req, T, E>(
     call: impl AsyncFnOnce() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
     let (attempts, queue) = Attempts::channel();
-    let mut server = pin!(queue.serve_once(call));
+    let mut server = pin!(queue.serve_once(|()| call()));
     let mut guarded = pin!(policy.guard(attempts, Repeat::Never, request));
     poll_fn(|cx| queue.poll_call(guarded.as_mut(), &mut [server.as_mut()], cx)).await
 }
@@ -118,9 +118,17 @@ pub async fn repeatedly<Req, T, E>(
     request: Req,
     call: impl AsyncFnOnce() -> Result<T, E> + Clone,
 ) -> Result<T, Error<E>> {
+    serving(|attempts| policy.guard(attempts, Repeat::Allowed, request), |()| call()).await
+}
+
+/// Runs the future that `start` makes, and beside it the attempts that it asks for, two at most at once.
+pub async fn serving<In, T, E, Guarded: Future, Attempt: Future<Output = Result<T, E>>>(
+    start: impl FnOnce(Attempts<T, E, In>) -> Guarded,
+    call: impl FnOnce(In) -> Attempt + Clone,
+) -> Guarded::Output {
     let (attempts, queue) = Attempts::channel();
     let (mut one, mut other) = (pin!(queue.serve(call.clone())), pin!(queue.serve(call)));
-    let mut guarded = pin!(policy.guard(attempts, Repeat::Allowed, request));
+    let mut guarded = pin!(start(attempts));
     poll_fn(|cx| queue.poll_call(guarded.as_mut(), &mut [one.as_mut(), other.as_mut()], cx)).await
 }
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     key::Digester,
-    policy::breaker::{BreakerHandle, State},
+    policy::breaker::{EndpointCircuit, State},
     util::metrics::ENDPOINTS,
 };
 
@@ -85,7 +85,7 @@ pub(super) struct EndpointStats {
     /// Its standing in the weighted round robin.
     pub(super) credit: AtomicI64,
     pub(super) in_flight: AtomicUsize,
-    pub(super) breaker: BreakerHandle,
+    pub(super) breaker: EndpointCircuit,
     failed_checks: AtomicU32,
     layer: Arc<str>,
     pub(super) rejected: Rejections,
@@ -104,7 +104,7 @@ impl EndpointStats {
         layer: &Arc<str>,
         name: String,
         weight: NonZeroU32,
-        breaker: BreakerHandle,
+        breaker: EndpointCircuit,
         peers: Arc<Peers>,
     ) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);

@@ -25,7 +25,7 @@ use super::{
     permit::Pick,
     strategy::Chooser,
 };
-use crate::key::Digest;
+use crate::{key::Digest, policy::breaker::EndpointCircuit};
 
 /// How often to choose again when another call has just taken a probe's place.
 const CHOICES: usize = 4;
@@ -106,7 +106,7 @@ impl<S> EndpointSet<S> {
             &self.settings.name,
             name,
             weight,
-            breaker.handle(),
+            EndpointCircuit::of(&breaker),
             self.peers.clone(),
         ));
         Arc::new(Endpoint { service: Mutex::new(service), stats })

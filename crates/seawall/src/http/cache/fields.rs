@@ -158,7 +158,7 @@ const TRACING: &[&str] = &[
     "x-vercel-id",
 ];
 
-/// A response to a request with one of these may be only a part, or only "not modified".
+/// The cache judges these itself, and shares no response that the origin has shaped by them.
 const CONDITIONS: &[&str] =
     &["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
 
@@ -178,10 +178,9 @@ const HOP_BY_HOP: &[&str] = &[
 const ADDED_FIELDS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum HeaderRole {
+enum HeaderRole {
     Credential,
     Harmless,
-    Condition,
 }
 
 /// The request headers whose meaning is known. Any other may shape the response.
@@ -202,7 +201,7 @@ impl Default for Roles {
             (FROM_PROXIES, HeaderRole::Harmless),
             (TRACING, HeaderRole::Harmless),
             (HOP_BY_HOP, HeaderRole::Harmless),
-            (CONDITIONS, HeaderRole::Condition),
+            (CONDITIONS, HeaderRole::Harmless),
             (CREDENTIALS, HeaderRole::Credential),
         ];
         for (names, role) in lists {
@@ -224,31 +223,19 @@ impl Roles {
     }
 
     pub(super) fn add_harmless(&mut self, name: HeaderName) {
-        // A condition keeps no responses apart as it is, and must still be obeyed.
-        if !self.added_credentials.contains(&name) && self.get(&name) != Some(HeaderRole::Condition)
-        {
+        if !self.added_credentials.contains(&name) {
             self.by_name.insert(name.to_string().into(), HeaderRole::Harmless);
         }
     }
 
     #[inline]
-    pub(super) fn get(&self, name: &HeaderName) -> Option<HeaderRole> {
+    fn get(&self, name: &HeaderName) -> Option<HeaderRole> {
         self.by_name.get(name.as_str()).copied()
     }
 
-    pub(super) fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
-        self.is_credential_as(self.get(name), name, value)
-    }
-
-    /// As [`is_credential`](Self::is_credential), for a header whose role has been looked up.
     #[inline]
-    pub(super) fn is_credential_as(
-        &self,
-        role: Option<HeaderRole>,
-        name: &HeaderName,
-        value: &HeaderValue,
-    ) -> bool {
-        (value.is_sensitive() || role == Some(HeaderRole::Credential))
+    pub(super) fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        (value.is_sensitive() || self.get(name) == Some(HeaderRole::Credential))
             && self.parts_of(name, value).next().is_some()
     }
 
@@ -266,7 +253,9 @@ impl Roles {
         headers.get_all(name).into_iter().flat_map(move |line| self.parts_of(name, line))
     }
 
-    fn parts_of<'a>(
+    /// One line of those.
+    #[inline]
+    pub(super) fn parts_of<'a>(
         &'a self,
         name: &HeaderName,
         line: &'a HeaderValue,
@@ -291,21 +280,17 @@ pub(crate) fn list<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    pieces(headers, name).filter(|item| !item.is_empty())
+    headers.get_all(name).into_iter().flat_map(pieces_of).filter(|item| !item.is_empty())
 }
 
-/// As [`list`], with the empty items too.
-pub(super) fn pieces<'a>(
-    headers: &'a HeaderMap,
-    name: &HeaderName,
-) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    headers.get_all(name).into_iter().flat_map(|line| {
-        let mut rest = Some(line.as_bytes());
-        iter::from_fn(move || {
-            let (item, after) = rest?.split_at(end_of_item(rest?));
-            rest = after.get(1..);
-            Some(item.trim_ascii())
-        })
+/// The items of one line, with the empty ones too.
+#[inline]
+pub(super) fn pieces_of(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(line.as_bytes());
+    iter::from_fn(move || {
+        let (item, after) = rest?.split_at(end_of_item(rest?));
+        rest = after.get(1..);
+        Some(item.trim_ascii())
     })
 }
 

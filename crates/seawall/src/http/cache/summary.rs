@@ -2,17 +2,16 @@
 
 use http::{
     HeaderMap, HeaderValue, Request,
-    header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE},
+    header::{
+        ACCEPT, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE,
+        UPGRADE,
+    },
 };
 use memchr::memchr_iter;
 
 use super::{
-    HttpRules, NotShared,
-    audience::Class,
-    fields::{HeaderRole, list},
-    preconditions::Preconditions,
-    proxied,
-    verdict::names_event_stream,
+    Audience, HttpRules, NotShared, audience::Class, fields::list, preconditions::Preconditions,
+    proxied, verdict::names_event_stream,
 };
 
 /// What a request's headers mean for sharing.
@@ -31,16 +30,17 @@ impl HttpRules {
         let headers = request.headers();
         let (mut has_credentials, mut is_conditional, mut is_proxied) = (false, false, false);
         let (mut is_upgrade, mut is_for_the_origin) = (false, false);
+        let minds_credentials = self.audience != Some(Audience::Public);
         for (name, value) in headers {
-            let role = self.roles.get(name);
-            has_credentials |= self.roles.is_credential_as(role, name, value);
-            is_conditional |= role == Some(HeaderRole::Condition);
-            is_proxied |= proxied::may_report(name);
+            has_credentials |= minds_credentials && self.roles.is_credential(name, value);
             match *name {
                 UPGRADE => is_upgrade = true,
                 // Only the origin may judge these (RFC 9111, section 4.3.2).
-                IF_MATCH | IF_UNMODIFIED_SINCE => is_for_the_origin = true,
-                _ => {}
+                IF_MATCH | IF_UNMODIFIED_SINCE => {
+                    (is_conditional, is_for_the_origin) = (true, true)
+                }
+                IF_MODIFIED_SINCE | IF_NONE_MATCH | IF_RANGE | RANGE => is_conditional = true,
+                _ => is_proxied |= proxied::may_report(name),
             }
         }
         let is_stream = is_upgrade || asks_for_event_stream(headers);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tracing::Level;
 
 use super::{
-    fields::{Roles, lower_case, pieces},
+    fields::{Roles, lower_case, pieces_of},
     negotiation,
 };
 use crate::{key::Digest, policy::share::Match};
@@ -138,14 +138,19 @@ pub(super) fn write_normalised<'a>(
     field: &mut dyn FnMut(&[u8]),
 ) {
     for name in names {
-        let role = roles.get(name);
-        if headers.get_all(name).iter().any(|value| roles.is_credential_as(role, name, value)) {
+        let lines = headers.get_all(name);
+        if lines.iter().any(|line| roles.is_credential(name, line)) {
             field(b"");
             field(&digest_fields(headers, [name], roles).0);
             continue;
         }
-        let is_present = roles.values(headers, name).next().is_some();
-        let pieces: Few<_> = pieces(headers, name).filter(|_| is_present).collect();
+        let is_present = lines.iter().any(|line| roles.parts_of(name, line).next().is_some());
+        let mut pieces = Few::new();
+        lines
+            .iter()
+            .filter(|_| is_present)
+            .flat_map(pieces_of)
+            .for_each(|piece| pieces.push(piece));
         field(name.as_ref());
         field(&(pieces.len() as u64).to_le_bytes());
         let ignores_case = matches!(*name, ACCEPT_ENCODING | ACCEPT_LANGUAGE);

@@ -2,7 +2,6 @@ use std::{hash::Hash, sync::Arc};
 
 use seawall_core::{
     Rejection,
-    protocol::Upload,
     watch::{Command, CommandFuture, Force, Watched},
 };
 use serde_json::{Value, json};
@@ -11,7 +10,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Circuits, State, Ticket, circuit::Circuit, engine::Admitted};
+use super::{Circuits, State, Ticket, circuit::Circuit};
 use crate::{key::KeyId, util::replaceable::Replaceable};
 
 /// Reads and controls a [`Breaker`](super::Breaker): all its circuits, or one [`key`](Self::key)'s.
@@ -84,47 +83,12 @@ impl BreakerHandle {
         self.circuits.current().keys()
     }
 
-    #[inline]
-    pub(crate) fn would_admit(&self, now: Instant) -> bool {
-        self.circuits.with(self.key, |circuit| circuit.would_admit(now))
-    }
-
     /// Asks to make a call that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Ticket, Rejection> {
         let mut ticket =
             self.circuits.current().with(self.key, |circuit| Circuit::admit(circuit, None))?;
         ticket.start_alone(None, Instant::now());
         Ok(ticket)
-    }
-
-    /// Admits a call, which must then be given its [`ticket`](Self::ticket).
-    #[inline]
-    pub(crate) fn enter(&self) -> Option<Admitted> {
-        self.circuits.with(self.key, |circuit| circuit.enter(None).ok())
-    }
-
-    /// Starts a call. For one that was not admitted, the ticket judges it, and it does not count.
-    #[inline]
-    pub(crate) fn ticket(
-        &self,
-        entry: Option<Admitted>,
-        upload: Option<Upload>,
-        now: Instant,
-    ) -> Ticket {
-        let entry = entry.unwrap_or(Admitted::Ordinary { generation: u64::MAX });
-        let mut ticket = Ticket::new(self.circuits.with(self.key, Arc::clone), entry, None);
-        ticket.start_alone(upload, now);
-        ticket
-    }
-
-    pub(crate) fn trip(&self) {
-        self.circuits
-            .with(self.key, |circuit| circuit.update(|engine| engine.trip(Instant::now())));
-    }
-
-    #[inline]
-    pub(crate) fn is_closed(&self) -> bool {
-        self.circuits.with(self.key, |circuit| circuit.passing_generation().is_some())
     }
 }
 

@@ -79,6 +79,7 @@
 mod adaptive;
 mod circuit;
 mod circuits;
+mod endpoint;
 mod engine;
 mod handle;
 mod pacer;
@@ -101,7 +102,8 @@ use seawall_core::{
 };
 
 pub(crate) use self::{
-    circuits::Circuits, engine::Admitted, service::BreakerService, settings::Settings,
+    circuits::Circuits, endpoint::EndpointCircuit, engine::Admitted, service::BreakerService,
+    settings::Settings,
 };
 pub use self::{
     engine::State,

@@ -1,6 +1,7 @@
 //! The state of one cache, and what can be done with it without a caller's request.
 
 use std::{
+    cell::LazyCell,
     hash::Hash,
     sync::{Arc, Weak},
     time::Duration,
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     key::{Digest, Digester, KeyId, Reach},
-    policy::share::{Flights, LoadFailure, Match, Source, VariantKey},
+    policy::share::{Flights, LoadFailure, Match, Served, Source, VariantKey},
     store::{CacheStore, Change, Event, Listener, Place, Reading, StoreError, Target, Validity},
     util::task::{Alive, KeepAlive},
 };
@@ -158,15 +159,16 @@ where
         &self,
         slot: &mut VariantKey<K>,
         matching: impl Fn(&V) -> Match,
-        now: Instant,
-    ) -> Option<(Arc<Entry<V>>, Source)> {
+    ) -> Option<(Arc<Entry<V>>, Served)> {
+        let now = LazyCell::new(Instant::now);
         let (Use::Serve { source, refresh: false }, Some(entry)) =
-            self.find(slot, matching, || now)
+            self.find(slot, matching, || *now)
         else {
             return None;
         };
         self.counters.served(source, &self.counters.hits);
-        Some((entry, source))
+        let served = entry.served(source, *now);
+        Some((entry, served))
     }
 
     /// Follows entries to the one that this request may be given, or to the slot that it lacks.
@@ -268,7 +270,7 @@ where
             tracing::debug!(layer = &*self.name, "unreadable shared entry taken as a miss");
             return None;
         };
-        let generations = self.registry.tag(generations, &envelope.tags);
+        let generations = self.registry.tag(generations.clone(), &envelope.tags);
         let generations =
             if *validity == Validity::Expired { generations.expired() } else { generations };
         let (value, ages) = ((self.traits.shrink)(value), (envelope.lifetime, held));

@@ -110,9 +110,9 @@ impl Registry {
     }
 
     /// Adds the tags that the value turned out to have.
-    pub(super) fn tag(self: &Arc<Self>, generations: &Generations, tags: &[Digest]) -> Generations {
+    pub(super) fn tag(self: &Arc<Self>, generations: Generations, tags: &[Digest]) -> Generations {
         if tags.is_empty() {
-            return generations.clone();
+            return generations;
         }
         let mut state = self.state.lock();
         let since =
@@ -126,7 +126,9 @@ impl Registry {
             Some(moment) => [Generation::invalidated(moment)].into(),
             None => tags.iter().map(|tag| self.generation(&mut state, *tag)).collect(),
         };
-        Generations { tags, ..generations.clone() }
+        // Dropping a generation takes the lock.
+        drop(state);
+        Generations { tags, ..generations }
     }
 
     pub(super) fn apply(&self, change: Change) {

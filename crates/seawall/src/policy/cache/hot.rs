@@ -103,7 +103,7 @@ where
                 && let Some(mut load) = Load::leading(engine, slot, None)
             {
                 load.schedule = Some(every);
-                let run = load.send(&mut loader(), Purpose::Refresh);
+                let run = load.send(&mut loader(), Purpose::Refresh, load.held());
                 let load = load.in_background(run, move |entry| due_in(entry).is_some());
                 // In a task of its own, so that a panic is only a refresh that failed.
                 let mut task =

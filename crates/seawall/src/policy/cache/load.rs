@@ -1,8 +1,10 @@
 //! One load, from the call to the origin until its value is stored and its waiters are told.
 
-use std::{hash::Hash, sync::Arc, time::Duration};
+use std::{hash::Hash, pin::pin, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use futures_util::FutureExt;
+use seawall_core::BoxFuture;
+use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
 use super::{
@@ -30,7 +32,7 @@ const MISSED_REFRESHES: u32 = 10;
 const RENEW_MARKER_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Load<K, V> {
-    engine: Arc<Engine<K, V>>,
+    pub(super) engine: Arc<Engine<K, V>>,
     slot: VariantKey<K>,
     pub(super) generations: Generations,
     pub(super) lead: Option<Leadership<FlightKey<K>, LoadResult<V>>>,
@@ -40,18 +42,11 @@ pub(super) struct Load<K, V> {
     /// How long it may take, if that is longer than its caller will wait.
     pub(super) extended_to: Option<Duration>,
     /// The batch that makes its calls to the shared store, if it is part of one.
-    batch: Option<Arc<Batch>>,
+    pub(super) batch: Option<Arc<Batch>>,
     /// The place's version in the shared tier, if that has just been read.
     pub(super) version: Option<u64>,
     /// What the slot held for the request when it was sent.
     pub(super) basis: Option<Arc<Entry<V>>>,
-}
-
-/// The end of a caller's load.
-pub(super) struct Loaded<T> {
-    pub(super) output: T,
-    pub(super) ending: Ending,
-    pub(super) is_unshareable: bool,
 }
 
 impl<K, V> Load<K, V>
@@ -59,15 +54,15 @@ where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
 {
-    /// A load that nobody waits for, here or elsewhere.
+    /// A load that nobody waits for, here or elsewhere. It is boxed, since each step hands it on.
     pub(super) fn new(
         engine: &Arc<Engine<K, V>>,
         slot: &VariantKey<K>,
         batch: Option<&Arc<Batch>>,
-    ) -> Self {
+    ) -> Box<Self> {
         let (engine, slot, generations) =
             (engine.clone(), slot.clone(), engine.generations(&slot.key));
-        Self {
+        Box::new(Self {
             engine,
             slot,
             generations,
@@ -78,7 +73,7 @@ where
             batch: batch.cloned(),
             version: None,
             basis: None,
-        }
+        })
     }
 
     /// A load at the head of a new flight, unless one is under way.
@@ -86,7 +81,7 @@ where
         engine: &Arc<Engine<K, V>>,
         slot: &VariantKey<K>,
         batch: Option<&Arc<Batch>>,
-    ) -> Option<Self> {
+    ) -> Option<Box<Self>> {
         let mut load = Self::new(engine, slot, batch);
         load.lead = Some(engine.flights.try_lead(load.flight())?);
         Some(load)
@@ -96,13 +91,18 @@ where
         (self.slot.clone(), self.generations.generation())
     }
 
+    /// What the slot holds now.
+    pub(super) fn held(&self) -> Option<Arc<Entry<V>>> {
+        self.engine.local.get(&self.slot)
+    }
+
     /// The loader's call to the origin, on the basis of what the slot holds for it.
     pub(super) fn send<E: Loader<V>>(
         &mut self,
         loader: &mut E,
         purpose: Purpose,
+        held: Option<Arc<Entry<V>>>,
     ) -> impl Future<Output = Finished<E::Output, V>> + Send + Unpin + use<K, V, E> {
-        let held = self.engine.local.get(&self.slot);
         self.basis = held.filter(|entry| loader.matching(&entry.value) == Match::Yes);
         self.basis.iter().for_each(|entry| entry.reloads.starting());
         let span = match purpose {
@@ -122,36 +122,47 @@ where
         Box::pin(run).instrument(span)
     }
 
-    /// Loads for a caller, and says how that ended. A body still to come is left to a task.
+    /// Goes on after its caller has left, and says whether the result could not be shared.
     ///
-    /// Once it is `overdue` it goes on, but another may take its place, for it may have hung.
-    pub(super) async fn for_caller<T>(
-        mut self,
+    /// Once it is `overdue` it still goes on, but another may take its place, for it may have hung.
+    pub(super) async fn without_caller<T>(
+        mut self: Box<Self>,
         mut run: impl Future<Output = Finished<T, V>> + Unpin,
-        overdue: impl Future<Output = ()>,
-    ) -> Loaded<T> {
-        let ran = tokio::select! {
-            biased;
-            ran = self.while_leased(&mut run) => ran,
-            () = overdue => {
+        overdue: Instant,
+    ) -> bool {
+        let ran = match timeout_at(overdue, self.while_leased(&mut run)).await {
+            Ok(ran) => ran,
+            Err(_) => {
                 (self.lead, self.lease_guard) = (None, None);
                 run.await
             }
         };
-        let Finished { output, ending, capture } = self.note_refusal(ran);
-        let is_unshareable = matches!(capture, Capture::Unshareable(..));
-        match capture {
-            Capture::Later(_) => {
-                drop(tokio::spawn(async move { self.finish(ending, capture).await }))
-            }
-            _ => self.finish(ending, capture).await,
+        let is_unshareable = matches!(ran.capture, Capture::Unshareable(..));
+        if let (_, Some(rest)) = self.end(ran) {
+            rest.await;
         }
-        Loaded { output, ending, is_unshareable }
+        is_unshareable
+    }
+
+    /// Stores what has been loaded, and gives the caller's output. The future is what the shared
+    /// store has yet to be told. A body still to come is left to a task.
+    pub(super) fn end<T>(mut self: Box<Self>, ran: Finished<T, V>) -> (T, Option<BoxFuture<()>>) {
+        let Finished { output, ending, capture } = self.note_refusal(ran);
+        match capture {
+            Capture::Later(_) => drop(tokio::spawn(self.finish(ending, capture))),
+            _ if self.lease_guard.is_some() => {
+                return (output, Some(Box::pin(self.finish(ending, capture))));
+            }
+            _ => pin!(self.finish(ending, capture))
+                .now_or_never()
+                .expect("only a lease or a body is waited for"),
+        }
+        (output, None)
     }
 
     /// Loads for nobody, unless the shared tier has a good enough value or another is loading.
     pub(super) async fn in_background<T>(
-        mut self,
+        mut self: Box<Self>,
         run: impl Future<Output = Finished<T, V>>,
         good_enough: impl Fn(&Entry<V>) -> bool,
     ) {
@@ -193,7 +204,7 @@ where
         ran
     }
 
-    async fn while_leased<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn while_leased<T>(&self, work: impl Future<Output = T>) -> T {
         let Some(lease_guard) = &self.lease_guard else { return work.await };
         tokio::select! {
             biased;
@@ -202,7 +213,7 @@ where
         }
     }
 
-    async fn finish(&mut self, ending: Ending, mut capture: Capture<V>) {
+    async fn finish(mut self: Box<Self>, ending: Ending, mut capture: Capture<V>) {
         let failure = loop {
             capture = match capture {
                 Capture::Later(later) => self.while_leased(later).await,
@@ -271,7 +282,11 @@ where
     }
 
     /// An error means that the shared tier missed the value. The local tier has it all the same.
-    async fn store(&mut self, value: V, meta: Option<CacheMeta>) -> Result<(), StoreError> {
+    async fn store(
+        mut self: Box<Self>,
+        value: V,
+        meta: Option<CacheMeta>,
+    ) -> Result<(), StoreError> {
         let settings = self.engine.settings();
         let meta = meta.map(|meta| self.described(&value, meta, &settings));
         let lifetime = meta.as_ref().and_then(|meta| settings.lifetime(meta));
@@ -292,7 +307,7 @@ where
         let fenced = accepted == Ok(false) && !lease_lapsed;
 
         let engine = &self.engine;
-        let generations = engine.registry.tag(&self.generations, &tags);
+        let generations = engine.registry.tag(self.generations, &tags);
         let ages = (lifetime.unwrap_or_default(), Duration::ZERO);
         let entry = Arc::new(Entry::new(value, kind, generations, ages, &settings));
         match lifetime {
@@ -304,11 +319,13 @@ where
             }
             None => {}
         }
-        self.complete(match lifetime {
-            // To the waiters it is no more than it will be to later callers.
-            Some(lifetime) if lifetime.is_single_use() => LoadResult::Read(entry),
-            _ => LoadResult::Loaded { entry, fenced },
-        });
+        if let Some(lead) = self.lead {
+            lead.complete(|| match lifetime {
+                // To the waiters it is no more than it will be to later callers.
+                Some(lifetime) if lifetime.is_single_use() => LoadResult::Read(entry),
+                _ => LoadResult::Loaded { entry, fenced },
+            });
+        }
         accepted.map(drop)
     }
 

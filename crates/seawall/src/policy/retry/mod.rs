@@ -61,13 +61,10 @@ mod closure;
 mod safety;
 mod service;
 mod settings;
+mod state;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use arc_swap::ArcSwap;
 use seawall_core::{
     Error,
     policy::Policy,
@@ -77,7 +74,6 @@ use seawall_core::{
     watch::Watched,
 };
 use serde_json::Value;
-use tower::Service;
 
 pub use self::{
     budget::BudgetHandle,
@@ -89,7 +85,7 @@ pub(crate) use self::{
     safety::{Safety, ToSafeIf},
     settings::Settings,
 };
-use self::{closure::Closure, service::RetryService};
+use self::{closure::Closure, service::RetryService, state::RetryState};
 use crate::util::{into_layer, plain_layer};
 
 /// A layer that makes a failed call again, where that is safe and the budget allows.
@@ -97,15 +93,6 @@ use crate::util::{into_layer, plain_layer};
 pub struct Retry<K = ByMethod> {
     state: Arc<RetryState>,
     safety: K,
-}
-
-#[derive(Debug)]
-struct RetryState {
-    settings: ArcSwap<Settings>,
-    /// Whether `attempts` is over one, which every call asks.
-    repeats: AtomicBool,
-    budget: Arc<Budget>,
-    counts: BudgetHandle,
 }
 
 impl Retry {
@@ -127,10 +114,9 @@ impl<K> Retry<K> {
         call: impl AsyncFnOnce() -> Result<Out, Err> + Clone,
     ) -> Result<Out, Error<Err>> {
         // A retry can wrap a service that borrows, and so needs no channel to the closure.
-        let inner = Closure(move || call.clone()());
-        let layer = Retry { state: self.state.clone(), safety: ByMethod };
-        let calling =
-            RetryService { inner, layer, protocol: Closures::new(Repeat::Allowed) }.call(());
+        let (mut inner, protocol) =
+            (Closure(move || call.clone()()), Closures::new(Repeat::Allowed));
+        let calling = service::first_attempt(&mut inner, &&*self.state, &ByMethod, &protocol, ());
         calling.await
     }
 

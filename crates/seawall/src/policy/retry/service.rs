@@ -1,4 +1,5 @@
 use std::{
+    ops::Deref,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
@@ -49,67 +50,84 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let (state, call) = (&self.layer.state, self.protocol.begin(&request));
-        let host = self.protocol.host(&request);
-        state.budget.earn(host);
-        let (request, retrying) = match self.layer.safety.allows(&self.protocol, request) {
-            (request, allowed)
-                if (allowed || call.is_idempotent())
-                    && !call.is_single_use()
-                    && state.repeats.load(Relaxed)
-                    && !CallContext::inherited().is_retried =>
-            {
-                let (request, replay) = self.protocol.keep(request);
-                let (service, state) = (self.inner.clone(), state.clone());
-                (
-                    request,
-                    Some(Retrying {
-                        service,
-                        replay,
-                        host,
-                        may_land_late: allowed || call.is_read_only(),
-                        call,
-                        state,
-                        left_unanswered: false,
-                        attempts_made: 1,
-                        not_before: None,
-                    }),
-                )
-            }
-            (request, _) => (request, None),
-        };
-        let mut attempt =
-            if retrying.is_some() { Attempt::begin().repeatable() } else { Attempt::begin() };
-        // A call that can be made only once has no attempts to tell apart.
-        let span =
-            retrying.as_ref().map_or_else(AttemptSpan::default, |_| AttemptSpan::attempt(&attempt));
-        let dispatch =
-            Some(span.in_scope(|| attempt.scope(|| Dispatch::now(&mut self.inner, request))));
-        RetryFuture { dispatch, attempt, span, pause: None, retrying }
+        let Retry { state, safety } = &self.layer;
+        first_attempt(&mut self.inner, state, safety, &self.protocol, request)
     }
+}
+
+/// `state` owns the retry's state, or borrows it.
+#[inline]
+pub(super) fn first_attempt<S, Req, P, St>(
+    inner: &mut S,
+    state: &St,
+    safety: &impl Safety<Req, P>,
+    protocol: &P,
+    request: Req,
+) -> RetryFuture<S, Req, P::Call, P, St>
+where
+    S: Service<Req> + Clone,
+    P: Protocol<Req, S::Response, S::Error> + Resend<Req>,
+    St: Deref<Target = RetryState> + Clone,
+{
+    let call = protocol.begin(&request);
+    let host = protocol.host(&request);
+    state.budget.earn(host);
+    let (request, retrying) = match safety.allows(protocol, request) {
+        (request, allowed)
+            if (allowed || call.is_idempotent())
+                && !call.is_single_use()
+                && state.repeats.load(Relaxed)
+                && !CallContext::inherited().is_retried =>
+        {
+            let (request, replay) = protocol.keep(request);
+            let (service, state) = (inner.clone(), St::clone(state));
+            (
+                request,
+                Some(Retrying {
+                    service,
+                    replay,
+                    host,
+                    may_land_late: allowed || call.is_read_only(),
+                    call,
+                    state,
+                    left_unanswered: false,
+                    attempts_made: 1,
+                    not_before: None,
+                }),
+            )
+        }
+        (request, _) => (request, None),
+    };
+    let mut attempt =
+        if retrying.is_some() { Attempt::begin().repeatable() } else { Attempt::begin() };
+    // A call that can be made only once has no attempts to tell apart.
+    let span =
+        retrying.as_ref().map_or_else(AttemptSpan::default, |_| AttemptSpan::attempt(&attempt));
+    let dispatch = Some(span.in_scope(|| attempt.scope(|| Dispatch::now(inner, request))));
+    RetryFuture { dispatch, attempt, span, pause: None, retrying }
 }
 
 /// The response future of a [`Retry`].
 #[pin_project]
-pub struct RetryFuture<S: Service<Req>, Req, C, P: Resend<Req>> {
+pub struct RetryFuture<S: Service<Req>, Req, C, P: Resend<Req>, St = Arc<RetryState>> {
     #[pin]
     dispatch: Option<Dispatch<S, Req>>,
     attempt: Attempt,
     span: AttemptSpan,
     pause: Option<Pause>,
-    retrying: Option<Retrying<S, C, P::Replay>>,
+    retrying: Option<Retrying<S, C, P::Replay, St>>,
 }
 
-opaque_debug!(RetryFuture<S, Req, C, P> where S: Service<Req>, P: Resend<Req>);
+opaque_debug!(RetryFuture<S, Req, C, P, St> where S: Service<Req>, P: Resend<Req>);
 
 type Pause = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
-struct Retrying<S, C, Replay> {
+struct Retrying<S, C, Replay, St> {
     service: S,
     replay: Replay,
     host: Option<u64>,
     call: C,
-    state: Arc<RetryState>,
+    state: St,
     attempts_made: u32,
     /// Whether a copy that reaches the service after a later call would do no harm.
     may_land_late: bool,
@@ -119,7 +137,7 @@ struct Retrying<S, C, Replay> {
     not_before: Option<Instant>,
 }
 
-impl<S, C, Replay> Retrying<S, C, Replay> {
+impl<S, C, Replay, St: Deref<Target = RetryState>> Retrying<S, C, Replay, St> {
     /// How long to pause before another attempt, if the result and the time left call for one.
     #[inline]
     fn delay<Res, Err>(&mut self, result: &Result<Res, Err>, attempt: &Attempt) -> Option<Duration>
@@ -163,8 +181,9 @@ impl<S, C, Replay> Retrying<S, C, Replay> {
     }
 }
 
-impl<S, Req, C, P> Future for RetryFuture<S, Req, C, P>
+impl<S, Req, C, P, St> Future for RetryFuture<S, Req, C, P, St>
 where
+    St: Deref<Target = RetryState>,
     S: Service<Req> + Clone,
     C: Call<S::Response, S::Error>,
     P: Resend<Req>,

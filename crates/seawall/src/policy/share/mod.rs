@@ -18,7 +18,7 @@ use seawall_core::{BoxFuture, ConfigError, SharedFailure, protocol::ServiceId};
 pub use self::by_key::ByKey;
 pub(crate) use self::{
     failure::{DynError, LoadFailure, TypedError},
-    flight::{FlightId, Flights, Joined, Leadership, Waiting},
+    flight::{Flights, Joined, Leadership, Waiting},
     loader::{Ending, Finished, Loader, ServiceLoader},
     service::SharingPolicy,
 };

@@ -8,6 +8,7 @@ use std::{
 use seawall_core::{
     CallContext,
     context::{Hints, Inherited, SetBy},
+    dispatch::take,
     explain_bounds,
     protocol::{Call, Inspect, Protocol},
 };
@@ -185,7 +186,10 @@ where
             || limits.moving.is_some()
             || times.limits_body()
             || times.must_learn(cardinality);
+        // A closure that owned the request would copy it into each scope.
+        let mut request = Some(request);
         let future = limits.scope(|| {
+            let mut request = take(&mut request);
             if let Some(recipients) = *hints_to {
                 self.protocol.send_hints(&mut request, limits.outgoing(), recipients);
             }

@@ -1,5 +1,6 @@
 //! One caller's way to an answer: the local tier, a flight, the shared tier, then the origin.
 
+mod loading;
 mod origin;
 mod stale;
 
@@ -32,8 +33,8 @@ use crate::{
 /// After this many flights with nothing for it, a caller loads for itself.
 const MAX_ROUNDS: usize = 8;
 
-pub(super) struct Fetch<K, V, E> {
-    engine: Arc<Engine<K, V>>,
+pub(super) struct Fetch<'a, K, V, E> {
+    engine: &'a Arc<Engine<K, V>>,
     slot: VariantKey<K>,
     loader: E,
     batch: Option<Arc<Batch>>,
@@ -52,7 +53,7 @@ pub(super) struct Fetch<K, V, E> {
     version: Option<u64>,
 }
 
-impl<K, V, E> Fetch<K, V, E>
+impl<K, V, E> Fetch<'_, K, V, E>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
@@ -68,7 +69,7 @@ where
         let in_time = loader.own_deadline().map(|at| at - (at - Instant::now()) / 10);
         let soft_timeout = engine.settings.load().soft_timeout;
         let soft_deadline = soft_timeout.map(|time| after(Instant::now(), time));
-        let mut fetch = Self {
+        let mut fetch = Fetch {
             arrived: engine.registry.moment(),
             soft_deadline,
             in_time,
@@ -77,7 +78,7 @@ where
             last_good: None,
             failure: None,
             version: None,
-            engine,
+            engine: &engine,
             slot,
             loader,
             batch,
@@ -87,18 +88,18 @@ where
                 return output;
             }
         }
-        fetch.load_alone().await
+        fetch.load_alone(None).await
     }
 
     async fn round(&mut self) -> ControlFlow<E::Output> {
-        let engine = self.engine.clone();
+        let engine = self.engine;
         match self.find() {
             (Use::Load, None) => {}
             (Use::Load, Some(_)) => self.note_last_good(),
             (found, entry) => return self.act_on(found, entry, &engine.counters.hits).await,
         }
 
-        let mut load = Load::new(&engine, &self.slot, self.batch.as_ref());
+        let mut load = Load::new(engine, &self.slot, self.batch.as_ref());
         let mut waiting_since = self.waiting_since;
         let turn = {
             let joining = pin!(engine.flights.join(load.flight(), &mut waiting_since));
@@ -111,27 +112,32 @@ where
             }
             Joined::Refused(_) if self.loader.waits_on_chance() => {
                 self.stale()?;
-                Break(self.load_alone().await)
+                Break(self.load_alone(None).await)
             }
             Joined::Refused(why) => Break(self.refusal(why)),
             Joined::Leadership(lead) => {
                 load.lead = Some(lead);
                 // A flight may have completed, or an invalidation come, since the first look.
                 let variant = self.slot.variant;
-                let still_wanted = self.find().0 == Use::Load && self.slot.variant == variant;
+                let (found, held) = self.find();
+                let still_wanted = found == Use::Load && self.slot.variant == variant;
                 match engine.trusted_tier() {
                     _ if !still_wanted || !load.generations.are_valid() => Continue(()),
                     // Boxed so that it does not enlarge the future where there is no shared tier.
                     Some(tier) => Box::pin(self.lead(load, tier)).await,
-                    None => Break(self.load(load).await),
+                    None => Break(self.load(load, held).await),
                 }
             }
         }
     }
 
     /// Looks in the shared tier, and loads if that has nothing and nobody else is loading.
-    async fn lead(&mut self, mut load: Load<K, V>, tier: &Arc<Tier>) -> ControlFlow<E::Output> {
-        let engine = self.engine.clone();
+    async fn lead(
+        &mut self,
+        mut load: Box<Load<K, V>>,
+        tier: &Arc<Tier>,
+    ) -> ControlFlow<E::Output> {
+        let engine = self.engine;
         let place = engine.place(&self.slot, &load.generations);
         let until = after(Instant::now(), engine.settings().lease_wait);
         let mut lease_waiter = None;
@@ -167,10 +173,11 @@ where
                 _ => break,
             }
         }
-        Break(self.load(load).await)
+        let held = load.held();
+        Break(self.load(load, held).await)
     }
 
-    async fn stop_waiting(&mut self, mut load: Load<K, V>) -> ControlFlow<E::Output> {
+    async fn stop_waiting(&mut self, mut load: Box<Load<K, V>>) -> ControlFlow<E::Output> {
         let then = self.engine.settings().after_lease_wait;
         self.failure = Some(Rejection::TimedOut.into());
         let stale = if then == AfterWait::Load { Continue(()) } else { self.stale() };
@@ -180,7 +187,8 @@ where
             return Break(self.refusal(Rejection::TimedOut));
         }
         self.failure = None;
-        Break(self.load(load).await)
+        let held = load.held();
+        Break(self.load(load, held).await)
     }
 
     async fn receive(
@@ -204,7 +212,7 @@ where
                 self.stale()?;
                 // Each refusal may have taken as long as a queue allows, so they must not go on in turn.
                 return if began_after_arrival {
-                    Break(self.load_alone().await)
+                    Break(self.load_alone(None).await)
                 } else {
                     Continue(())
                 };
@@ -243,7 +251,7 @@ where
             (Use::Serve { source, refresh: true }, Some(entry)) => {
                 Break(self.serve_and_refresh(entry, source, counter).await)
             }
-            (Use::LoadAlone, _) => Break(self.load_alone().await),
+            (Use::LoadAlone, held) => Break(self.load_alone(held).await),
             (Use::Follow(direction), _) => {
                 self.slot.follow(direction);
                 Continue(())

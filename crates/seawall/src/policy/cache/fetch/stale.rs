@@ -32,7 +32,7 @@ pub(super) enum Impatience {
     Deadline,
 }
 
-impl<K, V, E> Fetch<K, V, E>
+impl<K, V, E> Fetch<'_, K, V, E>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
@@ -44,8 +44,11 @@ where
         mut work: Pin<&mut impl Future<Output = T>>,
         impatience: Impatience,
     ) -> ControlFlow<E::Output, T> {
-        let (entry, is_soft) = (self.last_good.clone(), impatience == Impatience::Soft);
-        let until = self.soft_deadline.filter(|_| is_soft).into_iter().chain(self.in_time).min();
+        let (entry, until) = (self.last_good.clone(), self.patient_until(impatience));
+        if entry.is_none() && until.is_none() {
+            return Continue(work.await);
+        }
+        let is_soft = impatience == Impatience::Soft;
         let reloads = entry.as_ref().map(|entry| &entry.reloads);
         let mut waiting = WaitingCaller(reloads);
         let done = tokio::select! {
@@ -60,6 +63,11 @@ where
         }
         self.stale()?;
         Continue(work.await)
+    }
+
+    pub(super) fn patient_until(&self, impatience: Impatience) -> Option<Instant> {
+        let soft = self.soft_deadline.filter(|_| impatience == Impatience::Soft);
+        soft.into_iter().chain(self.in_time).min()
     }
 
     pub(super) fn refusal(&mut self, why: Rejection) -> E::Output {

@@ -13,10 +13,10 @@ fn an_invalidation_during_a_load_outdates_it_only_for_callers_that_come_afterwar
         let registry = Registry::new();
         let (load, before) = (registry.generations(resource), registry.moment());
         registry.invalidate(target);
-        let loaded = registry.tag(&load, &[tag]);
+        let loaded = registry.tag(load.clone(), &[tag]);
         assert!(loaded.were_valid_at(before), "{target:?}");
         assert!(!loaded.were_valid_at(registry.moment()), "{target:?}");
-        assert!(registry.tag(&registry.generations(resource), &[tag]).are_valid(), "{target:?}");
+        assert!(registry.tag(registry.generations(resource), &[tag]).are_valid(), "{target:?}");
     }
 }
 
@@ -27,7 +27,7 @@ fn a_load_is_outdated_by_other_tags_only_when_too_many_have_gone_by_to_tell() {
         registry.invalidate(Target::Tag(name(2)));
         let (load, before) = (registry.generations(name(1)), registry.moment());
         (0..others).for_each(|_| registry.invalidate(Target::Tag(name(3))));
-        let loaded = registry.tag(&load, &[name(2)]);
+        let loaded = registry.tag(load.clone(), &[name(2)]);
         assert_eq!(loaded.are_valid(), is_stored, "{others} others");
         assert!(loaded.were_valid_at(before), "{others} others");
     }
@@ -45,7 +45,7 @@ fn loads_of_a_resource_are_of_one_generation_until_it_is_invalidated() {
 #[test]
 fn an_entry_knows_its_marks_and_they_take_memory_only_while_it_holds_them() {
     let (registry, tags) = (Registry::new(), [name(2), name(3)]);
-    let generations = registry.tag(&registry.generations(name(1)), &tags);
+    let generations = registry.tag(registry.generations(name(1)), &tags);
     assert_eq!(
         (generations.resource(), generations.tags().collect::<Vec<_>>()),
         (name(1), tags.into())

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     policy::{
         cache::{batch::Driver, engine::Use, entry::Entry},
-        share::{Match, SharingPolicy, Source, VariantKey},
+        share::{Match, Served, SharingPolicy, Source, VariantKey},
     },
     util::counter::Counter,
 };
@@ -101,9 +101,8 @@ where
     /// Answers on the spot if nothing else needs doing.
     #[inline]
     pub(super) fn local_hit(&self, slot: &mut VariantKey<K>) -> Option<Cached<V>> {
-        let now = Instant::now();
-        let (entry, source) = self.0.engine.hit(slot, |_| Match::Yes, now)?;
-        Some(Cached::of(&entry, source, now))
+        let (entry, served) = self.0.engine.hit(slot, |_| Match::Yes)?;
+        Some(Cached::of(&entry, served))
     }
 
     fn servable(&self, slot: &mut VariantKey<K>) -> Option<(Arc<Entry<V>>, Source)> {
@@ -121,7 +120,7 @@ where
         now: Instant,
     ) -> Cached<V> {
         self.0.engine.counters.served(source, if_fresh);
-        Cached::of(entry, source, now)
+        Cached::of(entry, entry.served(source, now))
     }
 
     fn fetch_one<Fut, E>(
@@ -163,8 +162,9 @@ where
 
 impl<V: Clone> Cached<V> {
     #[inline]
-    fn of(entry: &Entry<V>, source: Source, now: Instant) -> Self {
-        let failure = if source == Source::Stale { entry.reloads.last_failure() } else { None };
-        Self { value: entry.value.clone(), served: Some(entry.served(source, now)), failure }
+    fn of(entry: &Entry<V>, served: Served) -> Self {
+        let failure =
+            if served.source == Source::Stale { entry.reloads.last_failure() } else { None };
+        Self { value: entry.value.clone(), served: Some(served), failure }
     }
 }

@@ -11,7 +11,6 @@ use std::{hash::Hash, sync::Arc, time::Duration};
 use futures_util::TryFutureExt;
 use seawall_core::{BoxFuture, ConfigError, opaque_debug};
 use serde::Serialize;
-use tokio::time::Instant;
 
 use self::loader::ClosureLoader;
 pub use self::{
@@ -185,9 +184,8 @@ where
         matching: impl Fn(&V) -> Match,
         answer: impl FnOnce(&V, Served) -> T,
     ) -> Option<T> {
-        let now = Instant::now();
-        let (entry, source) = self.0.engine.hit(slot, matching, now)?;
-        Some(answer(&entry.value, entry.served(source, now)))
+        let (entry, served) = self.0.engine.hit(slot, matching)?;
+        Some(answer(&entry.value, served))
     }
 
     fn fetch<E: Loader<V>>(&self, slot: VariantKey<K>, loader: E) -> BoxFuture<E::Output> {
