@@ -72,12 +72,26 @@ async fn handles_follow_the_policies_that_take_the_place_of_theirs() {
     }
     call(&service, Job::OK).await.unwrap();
     assert_eq!((limit.remaining(), bulkhead.limit()), (59, 3));
+    breaker.key("bad").force_open();
     breaker.force_open();
     assert_eq!(transitions.next().await.unwrap().to, State::ForcedOpen);
 
     live.apply(&config("breaker = {}")).unwrap();
     let refused = rejection(&call(&service, Job::OK).await);
     assert!(matches!(refused, Some(Rejection::CircuitOpen { .. })), "it stays forced");
+    assert_eq!(breaker.key("bad").state(), State::ForcedOpen);
+}
+
+#[tokio::test]
+async fn a_breaker_stays_open_under_a_new_window_and_closes_under_a_new_key() {
+    let live = config("breaker.consecutive_failures = 1").build("").await.unwrap();
+    let breaker = live.stack().breaker().unwrap();
+    breaker.try_acquire().unwrap().record(seawall::Outcome::Failure);
+    let mut transitions = breaker.transitions();
+    live.apply(&config("breaker = { consecutive_failures = 1, window = '5s' }")).unwrap();
+    assert_eq!(breaker.state(), State::Open);
+    live.apply(&config("breaker = { consecutive_failures = 1, key = 'route' }")).unwrap();
+    assert_eq!(transitions.next().await.unwrap().to, State::Closed);
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,6 +108,11 @@ async fn a_new_cap_on_keys_keeps_their_counts() {
     live.apply(&config(&limit(2))).unwrap();
     sleep(secs(60)).await;
     assert_eq!(admitted(50), 0);
+
+    let live = plain(&limit(1_000_000)).await;
+    live.apply(&config(&limit(100))).unwrap();
+    let handle = live.stack().client_limit().unwrap();
+    assert!((0..50).all(|key| handle.key(key).try_acquire(1).is_ok()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -191,8 +210,9 @@ async fn a_plain_stack_gains_replaces_and_loses_a_policy_under_a_running_service
     let live = plain("").await;
     let service = live.stack().layer(Origin::new());
     for (text, is_second_refused) in [
+        ("client_limit.rate = '1/m'", true),
+        ("client_limit = { rate = '1/m', algorithm = 'sliding_window' }", true),
         ("breaker.consecutive_failures = 1", true),
-        ("breaker = { consecutive_failures = 1, window = '5s' }", true),
         ("", false),
     ] {
         live.apply(&config(text)).unwrap();

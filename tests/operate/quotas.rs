@@ -44,15 +44,30 @@ async fn a_reload_keeps_what_each_limit_of_a_list_has_spent() {
         .unwrap();
     assert_eq!(admitted(20).await, 6);
     tokio::time::sleep(secs(60)).await;
-    let [minute, hour, day] =
-        ["{ rate = '99/m' }", "{ rate = '9/h' }", "{ rate = '9/d', name = 'daily' }"];
-    live.apply(&config(&format!("client_limit = [{minute}, {hour}, {day}]"))).unwrap();
+    live.apply(&config("client_limit = [{ rate = '9/d', name = 'daily' }, { rate = '99/m' }]"))
+        .unwrap();
     assert_eq!(admitted(20).await, 3);
-    live.apply(&config(&format!("client_limit = [{day}, {hour}, {minute}]"))).unwrap();
-    let handle = stack.client_limit().unwrap();
-    let left =
-        ["1m", "api.client_limit", "daily"].map(|name| handle.limit(name).unwrap().remaining());
-    assert_eq!(left, [96, 6, 0], "whatever their order");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_change_to_a_list_gives_one_limit_the_counts_of_another() {
+    let list = |limits: &[&str]| config(&format!("client_limit = [{}]", limits.join(", ")));
+    let (hour, day, all) =
+        ("{ rate = '20/h' }", "{ rate = '1000/d' }", "{ rate = '90/h', key = 'global' }");
+    let live = list(&[hour, day, all]).build("").await.unwrap();
+    let handle = live.stack().client_limit().unwrap();
+    let left = |name: &str| handle.limit(name).map(|limit| limit.key("ada").remaining());
+    handle.key("ada").try_acquire(15).unwrap();
+    tokio::time::sleep(secs(3600)).await;
+    handle.key("ada").try_acquire(15).unwrap();
+
+    live.apply(&list(&[all, "{ rate = '9/m' }", day, "{ rate = '100/h' }"])).unwrap();
+    assert_eq!(["1m", "1h", "1day"].map(left), [9, 85, 970].map(Some));
+    assert_eq!(handle.limit("1h.global").unwrap().remaining(), 75);
+    live.apply(&list(&[hour, all])).unwrap();
+    assert_eq!(["1m", "1h", "1day"].map(left), [None, Some(5), None]);
+    live.apply(&config("")).unwrap();
+    handle.key("ada").try_acquire(5000).unwrap();
 }
 
 #[tokio::test]
@@ -64,6 +79,7 @@ async fn a_list_that_cannot_hold_is_refused_with_the_place_of_its_fault() {
             "client_limit = [{ name = 'a' }, { name = 'a' }]",
             "client_limit.a.name`: two limits have it",
         ),
+        ("client_limit = [{}, { key = 'header:x-user' }]", "give one of them a name"),
         ("client_limit = [{ name = 'é' }]", "printable ASCII"),
         ("client_limit.refund_if = ['5xx']", r#"expected one of "served""#),
         ("breaker = [{}, {}]", "expected a table"),
@@ -113,6 +129,9 @@ async fn an_operator_resets_a_header_or_an_address_in_one_limit_or_in_all() {
         (429, "*")
     );
     assert_eq!(reset("api.client_limit.address", json!("192.0.2.1")).await, 204);
+    assert_eq!(ask().await.status, 200);
+    assert_eq!(reset("api.client_limit", json!("ada")).await, 204);
+    assert_eq!(reset("api.client_limit", json!("192.0.2.1")).await, 204);
     assert_eq!(ask().await.status, 200);
     assert_eq!(reset("api.client_limit", json!({})).await, 400);
 }

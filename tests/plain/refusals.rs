@@ -63,7 +63,23 @@ async fn one_among_many_that_are_refused_is_answered_and_none_waits_for_them_all
 }
 
 #[tokio::test(start_paused = true)]
-async fn nor_does_it_from_a_loader() {
+async fn a_waiter_gets_a_new_value_where_its_refused_leader_gets_the_stale_one() {
+    let cache = Cache::<u32, u32>::builder().stale_if_error(secs(600)).build().unwrap();
+    cache.set(1, 1).await.unwrap();
+    sleep(secs(120)).await;
+    let lookups = [Err(Rejection::Overloaded), Ok(2), Ok(3)].map(|result| {
+        let cache = cache.clone();
+        let load = async move || {
+            sleep(ms(10)).await;
+            result
+        };
+        async move { *cache.get_or_load(1, load).await.unwrap() }
+    });
+    assert_eq!(spawn_all(lookups).await, [1, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_inside_a_loader_is_not_shared_either() {
     for why in REFUSALS {
         let cache = Cache::<u32, u32>::builder().build().unwrap();
         let lookups = (0..2).map(|index| {

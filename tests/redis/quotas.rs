@@ -85,7 +85,7 @@ async fn so_it_is_in_a_cluster_where_limits_with_one_key_take_one_trip() {
     .await;
 
     let limit = RateLimit::per_minute(9)
-        .and(RateLimit::per_day(99).sliding_window())
+        .and(RateLimit::per_hour(99).sliding_window())
         .and(RateLimit::per_day(99));
     let limit = limit
         .by_key(|job: &Job| job.key)

@@ -71,7 +71,7 @@ fn app(redis: Option<Redis>) -> Result<Router, ConfigError> {
         RateLimit::per_hour(5).by_key(|it: &Login| it.account.clone()).reset_if(Ending::Served);
     let addresses =
         RateLimit::per_hour(20).by_key(|it: &Login| it.peer.ip()).refund_if(Ending::Served);
-    let mut logins = accounts.and(addresses).name("login");
+    let mut logins = accounts.and(addresses.name("login_address")).name("login");
 
     let mut items = Cache::serde_builder().name("items");
     if let Some(redis) = redis {

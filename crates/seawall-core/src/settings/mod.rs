@@ -44,9 +44,6 @@ pub trait Configurable {
 
     /// Takes settings that [`can_update`](Self::can_update) has accepted.
     fn update(&self, _new: Self::Settings) {}
-
-    /// Learns of the policy that takes its place, so that its handles can follow.
-    fn hand_over(&self, _new: &Self) {}
 }
 
 /// The value of a setting, in the form that people write.

@@ -72,8 +72,12 @@ impl Admin {
             parse(&body.to_bytes()).map_err(|bad| AdminError(StatusCode::BAD_REQUEST, bad))?;
         let mut started = None;
         self.0.walk(&mut |own, layer| {
-            if own == name && layer.snapshot().is_some() {
-                started = Some(layer.command(command.clone()));
+            // Limits that are charged together have no snapshot, and one of them may have their name.
+            if own == name && !matches!(started, Some(Some(_))) {
+                let taken = layer.command(command.clone());
+                if taken.is_some() || layer.snapshot().is_some() {
+                    started = Some(taken);
+                }
             }
         });
         let unknown =

@@ -1,5 +1,7 @@
 //! The tables `client_limit` and `origin_limit`, either of which may be a list of limits.
 
+use std::iter::zip;
+
 use seawall_core::{ConfigError, check::Check, settings::unit, watch::join};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,8 +14,8 @@ use super::{
 };
 use crate::{
     http::settings::{Key, KeySettings},
-    key::{Keyed, PerRequest},
-    policy::limit::{RateLimit, RateLimitBuilder, Settings, name_by_period},
+    key::{Extractor, Keyed, PerRequest},
+    policy::limit::{RateLimit, RateLimitBuilder, Settings, TAKEN, automatic_names},
 };
 
 pub(super) const LIMIT: &[Part] = &[part::<Settings>, part::<KeySettings>, part::<SharedSettings>];
@@ -39,20 +41,20 @@ pub(super) fn tidy(path: &str, limits: &[Value]) -> Result<Value, ConfigError> {
 }
 
 /// The tables of one slot, each with the whole name of its limit.
-fn named(group: &str, mut tables: Vec<Table>) -> Result<Vec<Table>, ConfigError> {
-    let (mut taken, mut unnamed) = (Vec::new(), Vec::new());
+fn named(
+    group: &str,
+    mut tables: Vec<Table>,
+    has_key: impl Fn(&Table) -> Result<bool, ConfigError>,
+) -> Result<Vec<Table>, ConfigError> {
+    let mut unnamed = Vec::new();
     for table in &mut tables {
         match table.read::<ListedSettings>()?.name {
-            Some(name) => {
-                table.name = join(group, &name);
-                taken.push(table.name.clone());
-            }
-            None => unnamed.push((table.read::<Settings>()?, table)),
+            Some(name) => table.name = join(group, &name),
+            None => unnamed.push((Settings { has_key: has_key(table)?, ..table.read()? }, table)),
         }
     }
-    for ((_, table), name) in name_by_period(group, taken, unnamed, |(settings, _)| settings) {
-        table.name = name;
-    }
+    let (settings, unnamed): (Vec<_>, Vec<_>) = unnamed.into_iter().unzip();
+    zip(unnamed, automatic_names(group, &settings)).for_each(|(table, name)| table.name = name);
     Ok(tables)
 }
 
@@ -66,9 +68,10 @@ impl<'a> Reload<'a> {
         old: Option<RateLimit<PerRequest<T>>>,
     ) -> Result<Option<RateLimit<PerRequest<T>>>, ConfigError> {
         let (group, mut limiter) = (join(&scope.name, slot), None::<RateLimit<_>>);
-        for table in named(&group, scope.tables(slot))? {
+        let has_key = |table: &Table| Ok(keys(table, usual_key.clone())?.0.info().has_key);
+        for table in named(&group, scope.tables(slot), has_key)? {
             let is_taken = limiter.as_ref().is_some_and(|all| all.only(&table.name).is_some());
-            Check::layer(&table.name)?.that("name", !is_taken, "two limits have it")?;
+            Check::layer(&table.name)?.that("name", !is_taken, TAKEN)?;
 
             let (extractor, key_settings) = keys(&table, usual_key.clone())?;
             let mut context = keys_of(&key_settings);
@@ -86,6 +89,9 @@ impl<'a> Reload<'a> {
             let new = new.with_state_of(&self.keep(&table, context, old, &new));
             limiter = Some(limiter.into_iter().fold(new, |new, earlier| earlier.joined(new)));
         }
+        let Some(old) = old else { return Ok(limiter) };
+        let (limiter, switch_handles) = old.hand_over(limiter);
+        self.updates.push(Box::new(switch_handles));
         Ok(limiter)
     }
 }

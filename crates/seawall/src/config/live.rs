@@ -159,7 +159,8 @@ impl LiveState {
 impl<S> LiveStack<S> {
     /// The stack, which has its layers' handles. For a plain service it is also the layer.
     ///
-    /// A handle follows its policy through any reload that keeps the policy's table.
+    /// A handle follows its policy through any reload that keeps the policy's table. A limiter's handle
+    /// for one key does not, so call its `key` when you need one.
     pub fn stack(&self) -> &S {
         &self.stack
     }

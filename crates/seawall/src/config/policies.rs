@@ -1,6 +1,6 @@
 //! The tables of the built-in policies, and how each becomes one.
 
-use seawall_core::{ConfigError, check::Check, context::Recipients};
+use seawall_core::{ConfigError, check::Check, context::Recipients, settings::Configurable};
 use tower::util::Either;
 
 use super::{
@@ -86,10 +86,15 @@ impl<'a> Reload<'a> {
                 .name(&table.name)
                 .reading(|own| *own = extractor)
                 .build()?;
-            let old = old.breaker.get();
-            let new = old.iter().fold(new, |new, old| new.with_watchers_of(old));
-            guards.breaker =
-                new.for_stack().with_state_of(&self.keep(&table, keys_of(&keys), old, &new)).into();
+            let (running, settings) = (old.breaker.get().unwrap_or(new.clone()), new.settings());
+            let has_same_keys = self.note_context(&table, keys_of(&keys));
+            guards.breaker = new.for_stack().with_state_of(&running).into();
+            self.updates.push(Box::new(move || {
+                running.update(settings);
+                if !has_same_keys {
+                    running.forget_history();
+                }
+            }));
         }
         let limit =
             self.limiter(scope, ("origin_limit", Key::default()), keys, old.origin_limit.get())?;
@@ -98,9 +103,11 @@ impl<'a> Reload<'a> {
             let (extractor, keys) = keys(&table, Key::default())?;
             let new = bulkhead::BulkheadBuilder::new(table.read()?).name(&table.name);
             let new = share_fairly(new.reading(|own| *own = extractor)).build()?;
-            guards.bulkhead = new
-                .with_state_of(&self.keep(&table, keys_of(&keys), old.bulkhead.get(), &new))
-                .into();
+            let old = old.bulkhead.get();
+            let kept = new.with_state_of(&self.keep(&table, keys_of(&keys), old.clone(), &new));
+            let kept = kept.with_handles_of(old.as_ref().unwrap_or(&new));
+            guards.bulkhead = kept.clone().into();
+            self.updates.push(Box::new(move || kept.take_over_handles()));
         }
         Ok(guards)
     }

@@ -46,23 +46,29 @@ impl<'a> Reload<'a> {
         old: Option<P>,
         new: &P,
     ) -> P {
-        let is_alike = |earlier: &Map| {
+        let is_alike = self.note_context(table, context);
+        let old = old.filter(|_| is_alike);
+        let settings = new.settings();
+        match old {
+            Some(old) if old.can_update(&settings) => {
+                let (running, new) = (old.clone(), new.clone());
+                self.updates.push(Box::new(move || running.update(new.settings())));
+                old
+            }
+            Some(old) if keys_of(&old.settings()) == keys_of(&settings) => old,
+            _ => new.clone(),
+        }
+    }
+
+    /// Whether it is the same as before.
+    pub(super) fn note_context(&mut self, table: &Table, context: Map) -> bool {
+        let is_alike = self.old_contexts.get(&table.name).is_some_and(|earlier| {
             context.iter().all(|(key, value)| {
                 earlier.get(key) == Some(value) || KeySettings::LIVE.contains(&&**key)
             })
-        };
-        let is_alike = self.old_contexts.get(&table.name).is_some_and(is_alike);
+        });
         self.contexts.insert(table.name.clone(), context);
-        let Some(old) = old else { return new.clone() };
-        let (running, new, settings) = (old.clone(), new.clone(), new.settings());
-        if is_alike && old.can_update(&settings) {
-            self.updates.push(Box::new(move || running.update(new.settings())));
-        } else if !is_alike || keys_of(&old.settings()) != keys_of(&settings) {
-            let successor = new.clone();
-            self.updates.push(Box::new(move || running.hand_over(&successor)));
-            return new;
-        }
-        old
+        is_alike
     }
 
     /// Gives the running policies their new settings. Nothing can fail after this.

@@ -1,15 +1,25 @@
 //! Whether a host can be someone else's.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::Ipv4Net;
+
+/// RFC 6598. Clusters and overlay networks use it too.
+const SHARED_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 
 /// The last labels that are reserved for private use, or are usual there and not in the public DNS.
-const PRIVATE_DOMAINS: [&str; 7] =
-    ["arpa", "consul", "internal", "lan", "local", "localhost", "svc"];
+const PRIVATE_DOMAINS: [&str; 10] =
+    ["arpa", "consul", "corp", "home", "internal", "lan", "local", "localhost", "svc", "test"];
 
 /// Takes a host as a URL has it, without its port.
 pub(super) fn is_public_host(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse().map(|address: IpAddr| address.to_canonical()) {
-        Ok(IpAddr::V4(it)) => !(it.is_private() || it.is_loopback() || it.is_link_local()),
+        Ok(IpAddr::V4(it)) => {
+            !(SHARED_SPACE.contains(&it)
+                || it.is_private()
+                || it.is_loopback()
+                || it.is_link_local())
+        }
         Ok(IpAddr::V6(it)) => {
             !(it.is_unique_local() || it.is_loopback() || it.is_unicast_link_local())
         }
@@ -40,6 +50,7 @@ mod tests {
             "items.shop.svc.cluster.local.",
             "db.INTERNAL",
             "10.1.2.3",
+            "100.100.0.1",
             "127.0.0.1",
             "[::1]",
             "[fd00::7]",

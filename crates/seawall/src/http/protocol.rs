@@ -172,9 +172,8 @@ where
         let is_public = || {
             request.uri().host().is_some_and(is_public_host) && !is_incoming(request.extensions())
         };
-        if to == Recipients::All || !is_public() {
-            hints::put(request.headers_mut(), hints);
-        }
+        let said = if to == Recipients::All || !is_public() { hints } else { Hints::default() };
+        hints::put(request.headers_mut(), said);
         // Any gRPC server obeys this, but it would also cut a stream.
         if let Some(time) = hints.timeout.filter(|_| grpc::is_call(request))
             && GrpcMethod::of(request.uri().path()).cardinality() == Cardinality::Unary

@@ -52,9 +52,10 @@ impl<V> KeyTable<V> {
         Self { shared, shards }
     }
 
-    /// Keys that no longer fit are forgotten at the next sweep, as far as their claims allow.
+    /// Keys that no longer fit are forgotten at the next sweep, as far as their claims allow. The shards
+    /// stay, and small ones would fill unevenly, so a much lower cap is met only roughly.
     pub(crate) fn resize(&self, max_keys: usize) {
-        let capacity = (max_keys / self.shards.len()).max(1);
+        let capacity = (max_keys / self.shards.len()).max(max_keys.min(KEYS_PER_SHARD));
         self.shards.iter().for_each(|shard| shard.lock().capacity = capacity);
     }
 

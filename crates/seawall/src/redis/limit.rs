@@ -84,7 +84,7 @@ impl Redis {
 
 /// A limit's name in events, which sets it apart from a cache's.
 fn in_events(limiter: &str) -> String {
-    format!("limit/{limiter}")
+    format!("limit.{limiter}")
 }
 
 /// In the order in which `update_limits.lua` reads them.

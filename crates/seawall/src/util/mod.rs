@@ -5,7 +5,6 @@ pub(crate) mod counter;
 mod layer;
 pub(crate) mod metrics;
 pub(crate) mod queue;
-pub(crate) mod replaceable;
 pub(crate) mod span;
 pub(crate) mod sync;
 pub(crate) mod task;

@@ -1,6 +1,6 @@
 //! All the circuits of one breaker.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio::{sync::broadcast, time::Instant};
@@ -8,7 +8,7 @@ use tokio::{sync::broadcast, time::Instant};
 use super::{State, Transition, circuit::Circuit, settings::Settings};
 use crate::{
     key::{KeyId, KeyTable},
-    util::{replaceable::Replaceable, sync::Mutex},
+    util::sync::Mutex,
 };
 
 /// How many transitions a watcher may fall behind before it misses the oldest.
@@ -24,22 +24,11 @@ pub(crate) struct Circuits {
     /// What the whole breaker was last forced or reset to, which new circuits start in.
     usual: Mutex<State>,
     pub(super) events: broadcast::Sender<Transition>,
-    successor: OnceLock<Arc<Self>>,
-}
-
-impl Replaceable for Circuits {
-    fn successor(&self) -> &OnceLock<Arc<Self>> {
-        &self.successor
-    }
 }
 
 impl Circuits {
     pub(super) fn new(settings: Settings) -> Self {
-        Self::with_events(settings, broadcast::Sender::new(BACKLOG))
-    }
-
-    pub(super) fn with_events(settings: Settings, events: broadcast::Sender<Transition>) -> Self {
-        let max_keys = settings.max_keys;
+        let (events, max_keys) = (broadcast::Sender::new(BACKLOG), settings.max_keys);
         let settings = ArcSwap::from_pointee(settings);
         let shared = Circuit::new(settings.load_full(), None, events.clone());
         Self {
@@ -48,7 +37,6 @@ impl Circuits {
             shared,
             usual: Mutex::new(State::Closed),
             events,
-            successor: OnceLock::new(),
         }
     }
 
@@ -113,13 +101,18 @@ impl Circuits {
     pub(super) fn update(&self, settings: Settings) {
         let settings = Arc::new(settings);
         self.settings.store(settings.clone());
+        self.table.resize(settings.max_keys);
         self.table.visit(None, |circuit| circuit.take_settings(&settings));
     }
 
-    /// An operator's forcing outlasts a reload.
-    pub(super) fn hand_over(&self, new: &Arc<Self>) {
-        self.replace_with(new);
-        new.set(None, self.usual());
+    #[cfg(feature = "config")]
+    pub(super) fn forget_history(&self) {
+        self.table.visit(None, |circuit| {
+            circuit.update(|engine| match engine.state() {
+                State::ForcedOpen | State::ForcedClosed => {}
+                _ => engine.set(State::Closed),
+            });
+        });
     }
 
     fn usual(&self) -> State {

@@ -160,6 +160,11 @@ impl StateMachine {
     }
 
     pub(super) fn take_settings(&mut self, settings: Arc<Settings>) {
+        if let Phase::Closed { history, .. } = &mut self.phase
+            && settings.window() != self.settings.window()
+        {
+            *history = History::new(settings.window());
+        }
         self.settings = settings;
         if !self.settings.is_adaptive() {
             self.adaptive = Adaptive::default();

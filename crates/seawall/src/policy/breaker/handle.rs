@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{Circuits, State, Ticket, circuit::Circuit};
-use crate::{key::KeyId, util::replaceable::Replaceable};
+use crate::key::KeyId;
 
 /// Reads and controls a [`Breaker`](super::Breaker): all its circuits, or one [`key`](Self::key)'s.
 #[derive(Clone, Debug)]
@@ -22,9 +22,9 @@ pub struct BreakerHandle {
 
 impl Watched for BreakerHandle {
     fn snapshot(&self) -> Option<Value> {
-        let (state, settings) = (self.state().as_str(), self.circuits.current().settings.load());
+        let (state, settings) = (self.state().as_str(), self.circuits.settings.load());
         Some(
-            json!({ "type": "breaker", "state": state, "key_count": self.keys(), "open_targets": self.circuits.current().open_targets(), "settings": settings.in_force() }),
+            json!({ "type": "breaker", "state": state, "key_count": self.keys(), "open_targets": self.circuits.open_targets(), "settings": settings.in_force() }),
         )
     }
 
@@ -52,7 +52,7 @@ impl BreakerHandle {
 
     /// The state now. Of several circuits, that of the one least open to calls.
     pub fn state(&self) -> State {
-        self.circuits.current().state(self.key)
+        self.circuits.state(self.key)
     }
 
     /// The changes of state from now on.
@@ -65,28 +65,27 @@ impl BreakerHandle {
 
     /// Refuses every call until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.circuits.current().set(self.key, State::ForcedOpen);
+        self.circuits.set(self.key, State::ForcedOpen);
     }
 
     /// Passes every call until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.circuits.current().set(self.key, State::ForcedClosed);
+        self.circuits.set(self.key, State::ForcedClosed);
     }
 
     /// Closes the circuit, forgets its history and lets it work by itself again.
     pub fn reset(&self) {
-        self.circuits.current().set(self.key, State::Closed);
+        self.circuits.set(self.key, State::Closed);
     }
 
     /// How many keys have a circuit.
     pub fn keys(&self) -> usize {
-        self.circuits.current().keys()
+        self.circuits.keys()
     }
 
     /// Asks to make a call that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Ticket, Rejection> {
-        let mut ticket =
-            self.circuits.current().with(self.key, |circuit| Circuit::admit(circuit, None))?;
+        let mut ticket = self.circuits.with(self.key, |circuit| Circuit::admit(circuit, None))?;
         ticket.start_alone(None, Instant::now());
         Ok(ticket)
     }

@@ -195,16 +195,10 @@ impl<K: Extractor> Breaker<K> {
         }))
     }
 
-    /// A breaker like this new one, whose changes of state go to the watchers of another.
+    /// For when its keys come to mean something else. What an operator has forced stays.
     #[cfg(feature = "config")]
-    pub(crate) fn with_watchers_of(&self, other: &Self) -> Self {
-        let circuits = Circuits::with_events(self.settings(), other.circuits().events.clone());
-        Self(
-            self.0.with_policy(KeyedCircuits {
-                circuits: Arc::new(circuits),
-                ..self.0.policy().clone()
-            }),
-        )
+    pub(crate) fn forget_history(&self) {
+        self.circuits().forget_history();
     }
 
     /// The same policy, for one of the services that it wraps.
@@ -251,16 +245,12 @@ impl<K: Extractor> Configurable for Breaker<K> {
         Settings::clone(&self.circuits().settings.load())
     }
 
-    fn can_update(&self, new: &Settings) -> bool {
-        self.settings().has_shape_of(new)
+    fn can_update(&self, _new: &Settings) -> bool {
+        true
     }
 
     fn update(&self, new: Settings) {
         self.circuits().update(new);
-    }
-
-    fn hand_over(&self, new: &Self) {
-        self.circuits().hand_over(new.circuits());
     }
 }
 

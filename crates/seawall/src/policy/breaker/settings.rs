@@ -177,11 +177,6 @@ impl Settings {
         all
     }
 
-    /// Whether circuits that were made under these settings can take those.
-    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
-        (self.window(), self.max_keys) == (other.window(), other.max_keys)
-    }
-
     fn check(&self, check: &Check<'_>) -> Result<(), ConfigError> {
         check.positive("consecutive_failures", self.consecutive_failures())?;
         check.share("failure_rate", self.failure_rate())?;

@@ -1,9 +1,6 @@
 //! All the compartments of one bulkhead.
 
-use std::{
-    cell::LazyCell,
-    sync::{Arc, OnceLock},
-};
+use std::{cell::LazyCell, sync::Arc};
 
 use arc_swap::ArcSwap;
 use seawall_core::{
@@ -22,7 +19,7 @@ use super::{
 };
 use crate::{
     key::{KeyId, KeyTable},
-    util::{counter::Counter, metrics::IN_FLIGHT, replaceable::Replaceable},
+    util::{counter::Counter, metrics::IN_FLIGHT},
 };
 
 /// The state of a [`Bulkhead`](super::Bulkhead).
@@ -35,13 +32,6 @@ pub(crate) struct Compartments {
     run_queue: Option<Arc<RunQueue>>,
     pub(super) refused: Counter,
     in_flight: Gauge,
-    successor: OnceLock<Arc<Self>>,
-}
-
-impl Replaceable for Compartments {
-    fn successor(&self) -> &OnceLock<Arc<Self>> {
-        &self.successor
-    }
 }
 
 /// What came of asking one compartment for a permit.
@@ -70,7 +60,6 @@ impl Compartments {
             run_queue: settings.is_automatic().then(RunQueue::new),
             refused: Counter::default(),
             in_flight,
-            successor: OnceLock::new(),
             settings: ArcSwap::from_pointee(settings),
         }
     }

@@ -1,20 +1,21 @@
 use std::{hash::Hash, sync::Arc};
 
+use arc_swap::ArcSwap;
 use seawall_core::{Rejection, watch::Watched};
 use serde_json::{Value, json};
 
 use super::{Compartments, Permit, compartment::Compartment};
-use crate::{key::KeyId, util::replaceable::Replaceable};
+use crate::key::KeyId;
 
 /// Reads a [`Bulkhead`](super::Bulkhead): all of it, or one [`key`](Self::key)'s share.
 #[derive(Clone, Debug)]
 pub struct BulkheadHandle {
-    compartments: Arc<Compartments>,
+    compartments: Arc<ArcSwap<Compartments>>,
     key: Option<KeyId>,
 }
 
 impl BulkheadHandle {
-    pub(super) fn new(compartments: Arc<Compartments>) -> Self {
+    pub(super) fn new(compartments: Arc<ArcSwap<Compartments>>) -> Self {
         Self { compartments, key: None }
     }
 
@@ -26,37 +27,37 @@ impl BulkheadHandle {
 
     /// How many permits there are now, for one key if it is keyed. `usize::MAX` is no limit.
     pub fn limit(&self) -> usize {
-        self.compartments.current().limit(self.key)
+        self.compartments.load().limit(self.key)
     }
 
     /// How many permits are out.
     pub fn in_flight(&self) -> usize {
-        self.total().map_or_else(|| self.sum(Compartment::in_flight), Compartment::in_flight)
+        self.total().map_or_else(|| self.sum(Compartment::in_flight), |total| total.in_flight())
     }
 
     /// How many calls wait for a permit.
     pub fn queued(&self) -> usize {
         let queued = |compartment: &Compartment| compartment.queue.len();
-        self.sum(queued) + self.total().map_or(0, queued)
+        self.sum(queued) + self.total().map_or(0, |total| queued(&total))
     }
 
     /// How many calls the whole bulkhead has refused.
     pub fn refused(&self) -> u64 {
-        self.compartments.current().refused.get()
+        self.compartments.load().refused.get()
     }
 
     /// Takes a permit, without waiting, for work that does not go through a tower service.
     pub fn try_acquire(&self) -> Result<Permit, Rejection> {
-        self.compartments.current().try_acquire(self.key)
+        self.compartments.load().try_acquire(self.key)
     }
 
-    fn total(&self) -> Option<&Compartment> {
-        self.compartments.current().total.as_deref().filter(|_| self.key.is_none())
+    fn total(&self) -> Option<Arc<Compartment>> {
+        self.compartments.load().total.clone().filter(|_| self.key.is_none())
     }
 
     fn sum(&self, count: impl Fn(&Compartment) -> usize) -> usize {
         let mut sum = 0;
-        self.compartments.current().by_key.visit(self.key, |compartment| sum += count(compartment));
+        self.compartments.load().by_key.visit(self.key, |compartment| sum += count(compartment));
         sum
     }
 }
@@ -69,7 +70,7 @@ impl Watched for BulkheadHandle {
             "in_flight": self.in_flight(),
             "queued": self.queued(),
             "refused": self.refused(),
-            "settings": self.compartments.current().settings.load().in_force(),
+            "settings": self.compartments.load().settings.load().in_force(),
         }))
     }
 }

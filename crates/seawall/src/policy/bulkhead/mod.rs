@@ -99,6 +99,7 @@ mod waiter;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use seawall_core::{
     admission::{Admission, AdmissionLayer, AdmissionService, Decision},
     policy::Policy,
@@ -117,7 +118,7 @@ pub use self::{
 };
 use crate::{
     key::{Extract, Extractor, Global, PerRequest, RequestFn},
-    util::{admission_by_layer, into_layer, plain_layer, replaceable::Replaceable},
+    util::{admission_by_layer, into_layer, plain_layer},
 };
 pub use seawall_core::context::Priority;
 
@@ -129,6 +130,8 @@ pub struct Bulkhead<K: Extractor = Global>(AdmissionLayer<KeyedCompartments<K>>)
 #[derive(Clone, Debug)]
 struct KeyedCompartments<K: Extractor> {
     compartments: Arc<Compartments>,
+    /// What its handles act on, which a reload can replace.
+    current: Arc<ArcSwap<Compartments>>,
     extractor: K,
     priority: RequestFn<K, Priority>,
     tenant: RequestFn<K, u64>,
@@ -176,7 +179,7 @@ impl<K: Extractor> Bulkhead<K> {
 
     /// A handle that reads this bulkhead and takes permits from it.
     pub fn handle(&self) -> BulkheadHandle {
-        BulkheadHandle::new(self.compartments().clone())
+        BulkheadHandle::new(self.0.policy().current.clone())
     }
 
     fn compartments(&self) -> &Arc<Compartments> {
@@ -187,9 +190,11 @@ impl<K: Extractor> Bulkhead<K> {
     where
         K: Extract<T>,
     {
-        let KeyedCompartments { compartments, extractor, priority, tenant } = self.0.policy();
+        let KeyedCompartments { compartments, current, extractor, priority, tenant } =
+            self.0.policy();
         Bulkhead(self.0.with_policy(KeyedCompartments {
             compartments: compartments.clone(),
+            current: current.clone(),
             extractor: extractor.per_request(),
             priority: priority.per_request(),
             tenant: tenant.per_request(),
@@ -203,6 +208,19 @@ impl<K: Extractor> Bulkhead<K> {
             compartments: other.compartments().clone(),
             ..self.0.policy().clone()
         }))
+    }
+
+    /// The same bulkhead, whose handles are those of another.
+    #[cfg(feature = "config")]
+    pub(crate) fn with_handles_of(&self, other: &Self) -> Self {
+        let current = other.0.policy().current.clone();
+        Self(self.0.with_policy(KeyedCompartments { current, ..self.0.policy().clone() }))
+    }
+
+    /// Has those handles act on this bulkhead from now on.
+    #[cfg(feature = "config")]
+    pub(crate) fn take_over_handles(&self) {
+        self.0.policy().current.store(self.compartments().clone());
     }
 
     /// The same policy, for one of the services that it wraps.
@@ -246,10 +264,6 @@ impl<K: Extractor> Configurable for Bulkhead<K> {
 
     fn update(&self, new: Settings) {
         self.compartments().update(new);
-    }
-
-    fn hand_over(&self, new: &Self) {
-        self.compartments().replace_with(new.compartments());
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use foldhash::fast::FixedState;
 use seawall_core::{
     ConfigError,
@@ -295,7 +296,8 @@ impl<K: Extractor> BulkheadBuilder<K> {
         check.positive("reader_idle", Some(settings.reader_idle))?;
         check.positive("max_keys", Some(settings.max_keys))?;
         let (name, compartments) = (settings.name.clone(), Arc::new(Compartments::new(settings)));
-        let policy = KeyedCompartments { compartments, extractor, priority, tenant };
+        let current = Arc::new(ArcSwap::new(compartments.clone()));
+        let policy = KeyedCompartments { compartments, current, extractor, priority, tenant };
         AdmissionLayer::with_causes(&name, policy, &["overloaded", "denied"]).map(Bulkhead)
     }
 }

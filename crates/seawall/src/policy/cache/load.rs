@@ -146,8 +146,10 @@ where
 
     /// Stores what has been loaded, and gives the caller's output. The future is what the shared
     /// store has yet to be told. A body still to come is left to a task.
-    pub(super) fn end<T>(mut self: Box<Self>, ran: Finished<T, V>) -> (T, Option<BoxFuture<()>>) {
-        let Finished { output, ending, capture } = self.note_refusal(ran);
+    pub(super) fn end<T>(
+        mut self: Box<Self>,
+        Finished { output, ending, capture }: Finished<T, V>,
+    ) -> (T, Option<BoxFuture<()>>) {
         match capture {
             Capture::Later(_) => drop(tokio::spawn(self.finish(ending, capture))),
             _ if self.lease_guard.is_some() => {
@@ -185,8 +187,7 @@ where
                 }
             }
         }
-        let ran = self.while_leased(run).await;
-        let Finished { ending, capture, .. } = self.note_refusal(ran);
+        let Finished { ending, capture, .. } = self.while_leased(run).await;
         self.finish(ending, capture).await;
     }
 
@@ -194,14 +195,6 @@ where
         if let Some(lead) = self.lead.take() {
             lead.complete(|| completed);
         }
-    }
-
-    /// Lets the waiters try for themselves, if the call was refused.
-    fn note_refusal<T>(&mut self, ran: Finished<T, V>) -> Finished<T, V> {
-        if ran.was_refused() {
-            self.complete(LoadResult::Refused);
-        }
-        ran
     }
 
     pub(super) async fn while_leased<T>(&self, work: impl Future<Output = T>) -> T {
@@ -214,6 +207,9 @@ where
     }
 
     async fn finish(mut self: Box<Self>, ending: Ending, mut capture: Capture<V>) {
+        if ending == Ending::Refused {
+            self.complete(LoadResult::Refused);
+        }
         let failure = loop {
             capture = match capture {
                 Capture::Later(later) => self.while_leased(later).await,

@@ -13,7 +13,7 @@ use seawall_core::{BoxFuture, Rejection, SharedFailure, opaque_debug, telemetry:
 
 use crate::{
     policy::share::{
-        Capture, Flights, Joined, Leadership, LoadContext, Loader, Match, Purpose, Served,
+        Capture, Ending, Flights, Joined, Leadership, LoadContext, Loader, Match, Purpose, Served,
         SharingPolicy, VariantKey, Waiting,
     },
     util::{counter::Counter, metrics::COALESCED},
@@ -127,7 +127,7 @@ where
             }
 
             let ran = loader.run(&LoadContext::new(Purpose::Answer)).await;
-            if let Some(lead) = lead.take_if(|_| ran.was_refused()) {
+            if let Some(lead) = lead.take_if(|_| ran.ending == Ending::Refused) {
                 lead.complete(|| None);
             }
             complete(lead, ran.capture);

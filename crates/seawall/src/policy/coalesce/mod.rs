@@ -36,8 +36,8 @@
 //! | `heuristic_freshness`, `targeted_header` | off |
 //!
 //! If the leader fails, its waiters get [`Rejection::SharedCallFailed`](crate::Rejection) with the
-//! cause. If it is dropped, panics, passes its own deadline or is rate limited, one waiter takes
-//! over.
+//! cause. If it is dropped, panics, passes its own deadline or is refused by a breaker, a bulkhead or
+//! a limit, one waiter takes over. If that one is refused too, the rest each make their own call.
 
 mod group;
 mod settings;

@@ -1,10 +1,6 @@
 //! The state of one limit.
 
-use std::{
-    num::NonZeroU32,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use seawall_core::{QuotaUsage, telemetry};
@@ -24,7 +20,6 @@ use crate::{
         counter::Counter,
         metrics::SHADOWED,
         queue::{QueueLimits, WaitQueue},
-        replaceable::Replaceable,
         sync::Mutex,
     },
 };
@@ -46,13 +41,6 @@ pub(super) struct Buckets {
     pub(super) rate_changed: Notify,
     pub(super) refused: Counter,
     shadowed: telemetry::Counter,
-    successor: OnceLock<Arc<Self>>,
-}
-
-impl Replaceable for Buckets {
-    fn successor(&self) -> &OnceLock<Arc<Self>> {
-        &self.successor
-    }
 }
 
 /// The settings that can change while calls go on.
@@ -87,7 +75,6 @@ impl Buckets {
             latest: ArcSwap::from_pointee((settings.clone(), limits)),
             refused: Counter::default(),
             shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
-            successor: OnceLock::new(),
             settings,
         }
     }

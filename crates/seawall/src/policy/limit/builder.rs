@@ -1,6 +1,6 @@
 //! The builder of a limiter.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter::zip, sync::Arc, time::Duration};
 
 use seawall_core::{
     ConfigError, Ending,
@@ -10,14 +10,17 @@ use seawall_core::{
 
 use super::{
     Buckets, Plan, RateLimit, WithoutStore,
+    names::automatic_names,
     plans::{PlanChoice, PlanLookup},
     request::{Limit, LimitExtractor, Limits},
-    settings::{Algorithm, Settings, name_by_period},
+    settings::{Algorithm, Settings},
 };
 use crate::{
     key::{Extract, Extractor, Global, Keyed, KeyedExt, Naming, PerRequest},
     store::LimitStore,
 };
+
+pub(crate) const TAKEN: &str = "two limits have it, so give one of them a name of its own";
 
 /// The settings of a [`RateLimit`]. After [`and`](Self::and), each method applies to all its
 /// limits, except that a plan is for one and so is given before.
@@ -51,8 +54,8 @@ impl<T> RateLimitBuilder<PerRequest<T>> {
 impl<K: Extractor> RateLimitBuilder<K> {
     /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
     ///
-    /// Of several limits, those that have no name of their own go by their periods, as `name.1s`, and
-    /// the longest is `name`. So each keeps its counts if they are put in another order.
+    /// Of several limits, one that has no name of its own is `name`. If there are more such, each
+    /// adds its period, as in `name.1s`. Shared limits that this does not tell apart need names.
     pub fn name(mut self, name: &str) -> Self {
         match &mut self.limits[..] {
             [(only, _)] => (only.name, only.is_named) = (name.into(), true),
@@ -211,7 +214,7 @@ impl<K: Extractor> RateLimitBuilder<K> {
             check.earlier(extractor.key.info().fault.as_ref())?;
             settings.check(&check)?;
             let is_taken = limits.iter().any(|other| other.buckets.settings.name == settings.name);
-            check.that("name", !is_taken, "two limits have it")?;
+            check.that("name", !is_taken, TAKEN)?;
             let problem = "several limits on one call need a `QuotaStore`";
             check.that("shared", settings.has_quotas() || !is_one_of_several, problem)?;
             if settings.store.is_some() {
@@ -225,7 +228,7 @@ impl<K: Extractor> RateLimitBuilder<K> {
             buckets.watch_store();
             limits.push(Limit { buckets, extractor });
         }
-        AdmissionLayer::with_causes(&name, Limits(limits), &["rate_limited", "denied"])
+        AdmissionLayer::with_causes(&name, Limits::new(limits), &["rate_limited", "denied"])
             .map(RateLimit)
     }
 
@@ -250,10 +253,19 @@ impl<K: Extractor> RateLimitBuilder<K> {
         let first = &self.limits[0].0;
         let is_named = self.name.is_some() || first.is_named;
         let whole = self.name.clone().unwrap_or_else(|| first.name.clone());
-        let (named, unnamed): (Vec<_>, _) =
-            self.limits.iter_mut().map(|(settings, _)| settings).partition(|it| it.is_named);
-        let taken = named.iter().map(|settings| settings.name.to_string()).collect();
-        for (settings, name) in name_by_period(&whole, taken, unnamed, |settings| settings) {
+        // One whose own name is that of the whole leaves it to no other.
+        let rivals = self.limits.iter().filter(|(it, _)| !it.is_named || it.name == whole);
+        let rivals: Vec<_> = rivals
+            .map(|(it, read)| Settings { has_key: read.key.info().has_key, ..it.clone() })
+            .collect();
+        let names = automatic_names(&whole, &rivals);
+        let names: Vec<_> =
+            zip(rivals, names).filter(|(it, _)| !it.is_named).map(|(_, name)| name).collect();
+        let unnamed = self.limits.iter_mut().map(|(it, _)| it).filter(|it| !it.is_named);
+        for (index, (settings, name)) in unnamed.zip(&names).enumerate() {
+            // A limit that is not shared has no state that could outlast this order.
+            let is_repeat = names[..index].contains(name) && settings.store.is_none();
+            let name = if is_repeat { format!("{name}.{}", index + 1) } else { name.clone() };
             (settings.name, settings.is_named) = (name.into(), is_named);
         }
         whole

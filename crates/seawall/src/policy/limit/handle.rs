@@ -1,4 +1,4 @@
-use std::{hash::Hash, num::NonZeroU32, time::Duration};
+use std::{hash::Hash, num::NonZeroU32, sync::Arc, time::Duration};
 
 use seawall_core::{
     Rejection,
@@ -9,19 +9,18 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Reservation,
+    Buckets, Reservation,
     debit::Debit,
     meters::Demand,
     operator,
-    plans::PlanChoice,
-    request::{Bucket, CostRule},
+    request::{Bucket, CostRule, CurrentLimits},
     reservation::confirmed,
     transaction::Transaction,
 };
 use crate::{
     key::{Access, KeyId},
     store::{Operation, StoreError},
-    util::{queue::QueueLimits, replaceable::Replaceable},
+    util::queue::QueueLimits,
 };
 
 /// Reads a [`RateLimit`](super::RateLimit) and takes tokens from it, for work that does not go through
@@ -30,9 +29,35 @@ use crate::{
 /// Its async methods ask a shared store. The others go by what this instance knows. Where there are
 /// [several limits](super::RateLimitBuilder::and), it acts on them all.
 #[derive(Clone, Debug)]
-pub struct RateLimitHandle(pub(super) Vec<Bucket>);
+pub struct RateLimitHandle(Selection);
+
+#[derive(Clone, Debug)]
+enum Selection {
+    /// The limits in force, or the one of them that has this name.
+    Current(CurrentLimits, Option<Arc<str>>),
+    /// Those of one key or request.
+    Buckets(Vec<Bucket>),
+}
 
 impl RateLimitHandle {
+    pub(super) fn following(limits: CurrentLimits) -> Self {
+        Self(Selection::Current(limits, None))
+    }
+
+    pub(super) fn on(buckets: Vec<Bucket>) -> Self {
+        Self(Selection::Buckets(buckets))
+    }
+
+    pub(super) fn buckets(&self) -> Vec<Bucket> {
+        let (limits, name) = match &self.0 {
+            Selection::Buckets(buckets) => return buckets.clone(),
+            Selection::Current(limits, name) => (limits.load(), name.as_ref()),
+        };
+        let is_selected =
+            |limit: &&Arc<Buckets>| name.is_none_or(|name| limit.settings.name == *name);
+        limits.iter().filter(is_selected).map(|limit| Bucket::of(limit, None)).collect()
+    }
+
     /// A handle on one key's bucket. Give what the key's closure returns, a `&str` for a header,
     /// host or route, or an `IpAddr` (for IPv6, the prefix) for a client. For several keys, give a
     /// tuple of them. An integer may be of any type, except inside a tuple for a shared limiter.
@@ -41,16 +66,17 @@ impl RateLimitHandle {
     /// long as its bucket is not full. [`RateLimit::handle_for`](super::RateLimit::handle_for)
     /// always knows the plan, and suits limits that have different keys.
     pub fn key(&self, key: impl Hash) -> Self {
-        let has_any_key = self.buckets().any(|bucket| bucket.buckets.settings.has_key);
-        let for_key = |Bucket { buckets, .. }| {
+        let buckets = self.buckets();
+        let has_any_key = buckets.iter().any(|bucket| bucket.buckets.settings.has_key);
+        let for_key = |Bucket { buckets, .. }: &Bucket| {
             let settings = &buckets.settings;
             let key = (settings.has_key || !has_any_key).then(|| match settings.store {
                 Some(_) => KeyId::of_shared_key(&key, settings.key_size),
                 None => KeyId::of(&key),
             });
-            Bucket { buckets, key, access: Access::Limited, plan: PlanChoice::Latest(None) }
+            Bucket::of(buckets, key)
         };
-        Self(self.buckets().map(for_key).collect())
+        Self::on(buckets.iter().map(for_key).collect())
     }
 
     /// A handle on just the limit that has this [name](super::RateLimitBuilder::name).
@@ -59,16 +85,22 @@ impl RateLimitHandle {
             let settings = &bucket.buckets.settings;
             *settings.name == *name || settings.label() == name
         };
-        Some(Self(vec![self.buckets().find(is_named)?]))
+        let bucket = self.buckets().into_iter().find(is_named)?;
+        Some(match &self.0 {
+            Selection::Current(limits, _) => {
+                Self(Selection::Current(limits.clone(), Some(bucket.buckets.settings.name.clone())))
+            }
+            Selection::Buckets(_) => Self::on(vec![bucket]),
+        })
     }
 
     /// How many tokens the bucket holds now, as far as this instance knows.
     pub fn remaining(&self) -> u32 {
-        let left = |bucket: Bucket| {
+        let left = |bucket: &Bucket| {
             let quota = bucket.quota(&bucket.buckets.limits());
             bucket.buckets.meters.allowance(bucket.key, quota, Instant::now()).0
         };
-        self.buckets().map(left).min().unwrap_or_default()
+        self.buckets().iter().map(left).min().unwrap_or(u32::MAX)
     }
 
     /// How many tokens the bucket holds now.
@@ -83,25 +115,26 @@ impl RateLimitHandle {
 
     /// How many calls wait for tokens.
     pub fn queued(&self) -> usize {
-        self.buckets().map(|bucket| bucket.buckets.queued(bucket.key)).sum()
+        self.buckets().iter().map(|bucket| bucket.buckets.queued(bucket.key)).sum()
     }
 
     /// How many calls the whole limiter has refused, or in shadow would have. A call counts for each
     /// limit that refused it.
     pub fn refused(&self) -> u64 {
-        self.buckets().map(|bucket| bucket.buckets.refused.get()).sum()
+        self.buckets().iter().map(|bucket| bucket.buckets.refused.get()).sum()
     }
 
     /// How many keys have a bucket that is not full.
     pub fn keys(&self) -> usize {
         self.buckets()
+            .iter()
             .map(|Bucket { buckets, .. }| buckets.meters.keys(buckets.limits().quota))
             .sum()
     }
 
     /// Takes tokens from this instance's bucket, without waiting and without asking a shared store.
     pub fn try_acquire(&self, cost: u32) -> Result<(), Rejection> {
-        let mut debits = debits(self.buckets().collect(), cost, Duration::ZERO)?;
+        let mut debits = debits(self.buckets(), cost, Duration::ZERO)?;
         debits.iter_mut().for_each(|debit| debit.shared = None);
         match Transaction::new(debits).decide(drop) {
             Decision::Refuse(refusal) => Err(refusal.why),
@@ -135,7 +168,7 @@ impl RateLimitHandle {
     /// It fails if a shared store cannot be reached. The change then holds only on this instance.
     pub async fn refund(&self, tokens: u32) -> Result<(), StoreError> {
         let Some(tokens) = NonZeroU32::new(tokens) else { return Ok(()) };
-        let rule = CostRule::among(self.0.iter().map(|bucket| bucket.buckets.current()));
+        let rule = CostRule::among(self.buckets().iter().map(|bucket| &bucket.buckets));
         let refund = Operation::Refund { age: Duration::ZERO };
         self.adjust(tokens, refund, |bucket| rule.applies_to(&bucket.buckets)).await
     }
@@ -143,7 +176,7 @@ impl RateLimitHandle {
     /// Forgets all that the bucket has spent. For a key, a limit that all keys share is left alone.
     /// It fails as [`refund`](Self::refund) does.
     pub async fn reset(&self) -> Result<(), StoreError> {
-        let is_for_key = self.buckets().any(|bucket| bucket.key.is_some());
+        let is_for_key = self.buckets().iter().any(|bucket| bucket.key.is_some());
         self.adjust(NonZeroU32::MIN, Operation::Reset, |bucket| bucket.key.is_some() == is_for_key)
             .await
     }
@@ -162,16 +195,8 @@ impl RateLimitHandle {
             .await
     }
 
-    fn buckets(&self) -> impl Iterator<Item = Bucket> {
-        self.0.iter().map(|it| Bucket {
-            buckets: it.buckets.current().clone(),
-            plan: it.plan.clone(),
-            ..*it
-        })
-    }
-
     async fn with_plans(&self) -> Vec<Bucket> {
-        let mut buckets: Vec<_> = self.buckets().collect();
+        let mut buckets = self.buckets();
         for bucket in &mut buckets {
             bucket.plan.look_up().await;
         }
@@ -199,13 +224,13 @@ fn debits(buckets: Vec<Bucket>, cost: u32, max_wait: Duration) -> Result<Vec<Deb
 
 impl Watched for RateLimitHandle {
     fn snapshot(&self) -> Option<Value> {
-        let [only] = &self.0[..] else { return None };
+        let [only] = &self.buckets()[..] else { return None };
         Some(json!({
             "type": "rate_limit",
             "queued": self.queued(),
             "refused": self.refused(),
             "key_count": self.keys(),
-            "settings": only.buckets.current().latest.load().0,
+            "settings": only.buckets.latest.load().0,
         }))
     }
 
@@ -215,8 +240,9 @@ impl Watched for RateLimitHandle {
     }
 
     fn members(&self, visit: &mut Visit<'_>) {
-        for bucket in self.buckets().filter(|_| self.0.len() > 1) {
-            visit(bucket.buckets.settings.label(), &Self(vec![bucket.clone()]));
+        let buckets = self.buckets();
+        for bucket in buckets.iter().filter(|_| buckets.len() > 1) {
+            visit(bucket.buckets.settings.label(), &Self::on(vec![bucket.clone()]));
         }
     }
 }

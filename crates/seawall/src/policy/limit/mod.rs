@@ -118,6 +118,7 @@ mod lease;
 mod log;
 mod meter;
 mod meters;
+mod names;
 mod operator;
 mod permit;
 mod plans;
@@ -132,6 +133,8 @@ mod transaction;
 mod warm_up;
 mod window;
 
+#[cfg(feature = "config")]
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use seawall_core::{Ending, context::Cost};
@@ -145,22 +148,21 @@ use seawall_core::{
 };
 use serde_json::Value;
 
-#[cfg(feature = "config")]
-pub(crate) use self::settings::name_by_period;
 use self::{
     buckets::Buckets,
-    plans::PlanChoice,
-    request::{Bucket, Limit, LimitExtractor, Limits},
+    request::{Limit, LimitExtractor, Limits},
     settings::Rate,
 };
 pub use self::{
     builder::RateLimitBuilder, fleet::WithoutStore, handle::RateLimitHandle, plans::PlanLookup,
     quota::Plan, reservation::Reservation,
 };
+#[cfg(feature = "config")]
+pub(crate) use self::{builder::TAKEN, names::automatic_names};
 pub(crate) use self::{permit::LimitPermit, settings::Settings};
 use crate::{
-    key::{Access, Extract, Extractor, Global, PerRequest},
-    util::{admission_by_layer, into_layer, plain_layer, replaceable::Replaceable},
+    key::{Extract, Extractor, Global, PerRequest},
+    util::{admission_by_layer, into_layer, plain_layer},
 };
 
 /// A layer that admits calls at no more than a set rate, or than each of several.
@@ -199,17 +201,11 @@ impl<K: Extractor> RateLimit<K> {
 
     /// A handle that reads this limiter and takes tokens from it.
     pub fn handle(&self) -> RateLimitHandle {
-        let bucket = |limit: &Limit<K>| Bucket {
-            buckets: limit.buckets.clone(),
-            key: None,
-            access: Access::Limited,
-            plan: PlanChoice::Latest(None),
-        };
-        RateLimitHandle(self.limits().iter().map(bucket).collect())
+        RateLimitHandle::following(self.0.policy().current.clone())
     }
 
     fn limits(&self) -> &[Limit<K>] {
-        &self.0.policy().0
+        &self.0.policy().all
     }
 
     /// The same limiter, with other ways of reading requests.
@@ -219,7 +215,9 @@ impl<K: Extractor> RateLimit<K> {
     ) -> RateLimit<M> {
         let limit =
             |it: &Limit<K>| Limit { buckets: it.buckets.clone(), extractor: map(&it.extractor) };
-        RateLimit(self.0.with_policy(Limits(self.limits().iter().map(limit).collect())))
+        let (all, current) =
+            (self.limits().iter().map(limit).collect(), self.0.policy().current.clone());
+        RateLimit(self.0.with_policy(Limits { all, current }))
     }
 
     pub(crate) fn per_request<T>(&self) -> RateLimit<PerRequest<T>>
@@ -253,7 +251,7 @@ impl<K: Extractor> RateLimit<K> {
     /// One of its limits.
     pub(crate) fn only(&self, name: &str) -> Option<Self> {
         let limit = self.limits().iter().find(|limit| *limit.buckets.settings.name == *name)?;
-        Some(Self(self.0.with_policy(Limits(vec![limit.clone()]))))
+        Some(Self(self.0.with_policy(Limits::new(vec![limit.clone()]))))
     }
 
     /// This policy's way of reading requests, over the state of another.
@@ -261,11 +259,22 @@ impl<K: Extractor> RateLimit<K> {
         let limits = self.limits().iter().zip(other.limits());
         let limits =
             limits.map(|(own, other)| Limit { buckets: other.buckets.clone(), ..own.clone() });
-        Self(self.0.with_policy(Limits(limits.collect())))
+        Self(self.0.with_policy(Limits::new(limits.collect())))
     }
 
     pub(crate) fn joined(self, other: Self) -> Self {
-        Self(self.0.with_policy(Limits([self.limits(), other.limits()].concat())))
+        Self(self.0.with_policy(Limits::new([self.limits(), other.limits()].concat())))
+    }
+
+    /// The limiter that takes this one's place, and what has this one's handles act on it.
+    pub(crate) fn hand_over(&self, new: Option<Self>) -> (Option<Self>, impl FnOnce() + use<K>) {
+        let current = self.0.policy().current.clone();
+        let buckets =
+            new.as_ref().map_or_else(Arc::default, |new| new.0.policy().current.load_full());
+        let new = new.map(|new| {
+            Self(new.0.with_policy(Limits { all: new.limits().into(), current: current.clone() }))
+        });
+        (new, move || current.store(buckets))
     }
 }
 
@@ -273,7 +282,7 @@ impl<T> RateLimit<PerRequest<T>> {
     /// A handle on the buckets that this request would be charged to, under its plan and the lists
     /// of networks. For HTTP, give the request's `Parts`.
     pub fn handle_for(&self, request: &T) -> RateLimitHandle {
-        RateLimitHandle(self.limits().iter().map(|limit| limit.bucket(request)).collect())
+        RateLimitHandle::on(self.limits().iter().map(|limit| limit.bucket(request)).collect())
     }
 }
 
@@ -299,10 +308,6 @@ impl<K: Extractor> Configurable for RateLimit<K> {
 
     fn update(&self, new: Settings) {
         self.limits()[0].buckets.update(new);
-    }
-
-    fn hand_over(&self, new: &Self) {
-        self.limits()[0].buckets.replace_with(&new.limits()[0].buckets);
     }
 }
 

@@ -37,7 +37,7 @@ impl Hash for Key {
 /// A limiter that has no key resets its one bucket, whatever it is given.
 pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), CommandError> {
     let unavailable = |error: StoreError| CommandError::Unavailable(error.to_string());
-    if !handle.0.iter().any(|bucket| bucket.buckets.settings.has_key) {
+    if !handle.buckets().iter().any(|bucket| bucket.buckets.settings.has_key) {
         handle.reset().await.map_err(unavailable)?;
         // A handle can give even such a limiter keys.
         if key.is_object() || key.is_null() {

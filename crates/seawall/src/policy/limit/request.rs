@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc};
 
+use arc_swap::ArcSwap;
 use seawall_core::{
     Rejection,
     admission::{Admission, Decision},
@@ -30,7 +31,13 @@ pub(super) struct Limit<K: Extractor> {
 
 /// All the limits of one layer. There is at least one.
 #[derive(Clone, Debug)]
-pub(super) struct Limits<K: Extractor>(pub(super) Vec<Limit<K>>);
+pub(super) struct Limits<K: Extractor> {
+    pub(super) all: Vec<Limit<K>>,
+    pub(super) current: CurrentLimits,
+}
+
+/// What a limiter's handles act on, which a reload can replace.
+pub(super) type CurrentLimits = Arc<ArcSwap<Vec<Arc<Buckets>>>>;
 
 /// One key's bucket in one limit.
 #[derive(Clone, Debug)]
@@ -84,11 +91,16 @@ impl<K: Extractor> Limit<K> {
 }
 
 impl<K: Extractor> Limits<K> {
+    pub(super) fn new(all: Vec<Limit<K>>) -> Self {
+        let buckets = all.iter().map(|limit| limit.buckets.clone()).collect();
+        Self { all, current: Arc::new(ArcSwap::from_pointee(buckets)) }
+    }
+
     fn admit_by_all<T>(&self, request: &T) -> Decision<LimitPermit>
     where
         K: Extract<T>,
     {
-        admit(self.0.iter().map(|it| (it.bucket(request), it.cost(request))).collect())
+        admit(self.all.iter().map(|it| (it.bucket(request), it.cost(request))).collect())
     }
 }
 
@@ -97,7 +109,7 @@ impl<T, K: Extract<T>> Admission<T> for Limits<K> {
 
     #[inline]
     fn admit(&self, request: &T) -> Decision<LimitPermit> {
-        let [only] = &self.0[..] else {
+        let [only] = &self.all[..] else {
             return self.admit_by_all(request);
         };
         let ((key, access, plan), cost) = (only.read(request), only.cost(request));
@@ -164,6 +176,16 @@ fn admit(mut charges: Vec<(Bucket, u32)>) -> Decision<LimitPermit> {
 }
 
 impl Bucket {
+    /// For a handle, which knows no request.
+    pub(super) fn of(buckets: &Arc<Buckets>, key: Option<KeyId>) -> Self {
+        Self {
+            buckets: buckets.clone(),
+            key,
+            access: Access::Limited,
+            plan: PlanChoice::Latest(None),
+        }
+    }
+
     pub(super) fn quota(&self, limits: &RateLimits) -> Quota {
         let latest_or = |plan| self.buckets.meters.last_quota(self.key, limits.quota_under(plan));
         match self.plan {

@@ -1,12 +1,11 @@
 //! The settings of one limit.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
     ConfigError, Ending,
     check::Check,
     settings::{Unit, list, text, unit},
-    watch::join,
     words,
 };
 use serde::{Deserialize, Serialize};
@@ -112,29 +111,6 @@ impl Default for Settings {
             store: None,
         }
     }
-}
-
-/// Names limits of a group by their periods, and never by their places in it. The longest has the
-/// most to lose, so it has the group's name, as when it is the only limit, unless that is `taken`.
-pub(crate) fn name_by_period<T>(
-    group: &str,
-    mut taken: Vec<String>,
-    mut limits: Vec<T>,
-    settings: impl Fn(&T) -> &Settings,
-) -> impl Iterator<Item = (T, String)> {
-    limits.sort_by_key(|limit| {
-        let Settings { rate, algorithm, .. } = settings(limit);
-        Reverse((rate.period, rate.count, *algorithm != Algorithm::SlidingWindow))
-    });
-    limits.into_iter().map(move |limit| {
-        let period = settings(&limit).rate.period.write();
-        let own = join(group, &period.as_str().unwrap_or_default().replace(' ', ""));
-        let numbered = (2..).map(|number: u32| format!("{own}.{number}"));
-        let mut names = [group.into(), own.clone()].into_iter().chain(numbered);
-        let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
-        taken.push(name.clone());
-        (limit, name)
-    })
 }
 
 /// A count for each period.

@@ -29,21 +29,6 @@ impl LoadFailure {
             (None, None) => &self.shared,
         }
     }
-
-    pub(super) fn is_refusal(&self) -> bool {
-        Rejection::find(self.as_error()).is_some_and(is_refusal)
-    }
-}
-
-/// Whether a layer has kept a call from the origin, which it can do to one caller and not another.
-pub(super) fn is_refusal(why: &Rejection) -> bool {
-    match why {
-        Rejection::SharedCallFailed(failure) => failure.rejection().is_some_and(is_refusal),
-        Rejection::CircuitOpen { .. } | Rejection::Overloaded | Rejection::RateLimited { .. } => {
-            true
-        }
-        _ => false,
-    }
 }
 
 impl From<SharedFailure> for LoadFailure {

@@ -1,6 +1,6 @@
 //! One caller's business with a cache or a coalescer.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{error::Error, fmt::Display, sync::Arc, time::Duration};
 
 use seawall_core::{
     Cause, Deadline, Outcome, Rejection, SharedFailure,
@@ -12,9 +12,7 @@ use seawall_core::{
 use tokio::time::Instant;
 use tower::{Service, ServiceExt};
 
-use super::{
-    Capture, Failure, LoadContext, LoadFailure, Match, Rules, Served, failure::is_refusal,
-};
+use super::{Capture, Failure, LoadContext, LoadFailure, Match, Rules, Served};
 
 /// A caller that can be answered with a value of type `V`, or sent to the origin once.
 pub trait Loader<V>: Send + 'static {
@@ -83,19 +81,11 @@ pub struct Finished<Output, V> {
     pub(crate) capture: Capture<V>,
 }
 
-impl<Output, V> Finished<Output, V> {
-    /// Whether a layer turned the call away, which it may have done for who the caller is.
-    pub(crate) fn was_refused(&self) -> bool {
-        self.ending == Ending::Refused
-            || matches!(&self.capture, Capture::Failed(failure) if failure.is_refusal())
-    }
-}
-
 /// How a call to the origin ended. Unless it was answered, a stale value is a better answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Answered,
-    /// A layer of ours turned it away, at no cost to the origin.
+    /// A layer of ours turned it away, at no cost to the origin. It may not do so to another caller.
     Refused,
     /// The origin failed or throttled it, and asked to be left alone for this long.
     Failed {
@@ -106,6 +96,11 @@ pub(crate) enum Ending {
 impl Ending {
     pub(crate) const FAILED: Self = Self::Failed { retry_after: Duration::ZERO };
 
+    /// For a closure that has failed.
+    pub(crate) fn of_error(error: &(dyn Error + 'static)) -> Self {
+        if Rejection::find(error).is_some_and(is_refusal) { Self::Refused } else { Self::FAILED }
+    }
+
     fn of<Res, Err>(call: &impl Call<Res, Err>, result: &Result<Res, Err>) -> Self {
         match Cause::of(call, result) {
             _ if call.rejection(result).is_some_and(is_refusal) => Self::Refused,
@@ -115,6 +110,17 @@ impl Ending {
                 Pushback::Unsaid | Pushback::Never => Self::FAILED,
             },
         }
+    }
+}
+
+/// Whether a layer has kept a call from the origin.
+fn is_refusal(why: &Rejection) -> bool {
+    match why {
+        Rejection::SharedCallFailed(failure) => failure.rejection().is_some_and(is_refusal),
+        Rejection::CircuitOpen { .. } | Rejection::Overloaded | Rejection::RateLimited { .. } => {
+            true
+        }
+        _ => false,
     }
 }
 

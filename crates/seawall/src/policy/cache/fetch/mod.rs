@@ -208,14 +208,11 @@ where
             LoadResult::Read(entry) => {
                 return self.act_on(self.use_of(entry), Some(entry.clone()), counter).await;
             }
+            LoadResult::Refused if !began_after_arrival => return Continue(()),
+            // Each refusal may have taken as long as a queue allows, so they must not go on in turn.
             LoadResult::Refused => {
                 self.stale()?;
-                // Each refusal may have taken as long as a queue allows, so they must not go on in turn.
-                return if began_after_arrival {
-                    Break(self.load_alone(None).await)
-                } else {
-                    Continue(())
-                };
+                return Break(self.load_alone(None).await);
             }
             LoadResult::FailedWith(value) => {
                 self.stale()?;

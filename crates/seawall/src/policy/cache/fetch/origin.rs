@@ -50,13 +50,12 @@ where
     ) -> E::Output {
         let (leads, can_detach, started) = (load.lead.is_some(), self.can_detach(), Instant::now());
         // A value that takes longer than callers will wait could otherwise never be stored.
-        let time = || self.engine.time_for(Background::Abandoned);
-        let waits_until = self
-            .loader
-            .own_deadline()
-            .filter(|at| leads && can_detach && *at < after(started, time()));
-        load.extended_to = waits_until.map(|_| time());
-        let limits = waits_until.zip(load.extended_to);
+        let extension =
+            self.loader.own_deadline().filter(|_| leads && can_detach).and_then(|until| {
+                let time = self.engine.time_for(Background::Abandoned);
+                (until < after(started, time)).then_some((until, time))
+            });
+        load.extended_to = extension.map(|(_, time)| time);
         let run =
             load.send(&mut self.loader, if leads { Purpose::Fill } else { Purpose::Answer }, held);
         self.last_good = load.basis.clone().or(self.last_good.take());
@@ -76,7 +75,7 @@ where
             let (load, run) = loading.work();
             let running = pin!(load.while_leased(run));
             let waiting = self.unless_slow(running, impatience);
-            match limits {
+            match extension {
                 Some((until, time)) => {
                     let extended = Some(Deadline::new(after(started, time), SetBy::Caller));
                     Box::pin(timeout_at(until, Deadline::scope(extended, waiting))).await.ok()
@@ -99,7 +98,13 @@ where
         let ending = ran.ending;
         let (output, rest) = loading.into_work().0.end(ran);
         if let Some(rest) = rest {
-            Box::pin(self.wait_for_store(rest, impatience)).await;
+            let is_impatient = self.last_good.is_some();
+            let until = if is_impatient {
+                self.patient_until(impatience)
+            } else {
+                extension.map(|(until, _)| until)
+            };
+            Box::pin(self.wait_for_store(rest, until)).await;
         }
         if ending != Ending::Answered
             && let Break(stale) = self.stale()
@@ -111,14 +116,15 @@ where
     }
 
     /// The caller has its answer, so a slow store must not make it late.
-    async fn wait_for_store(&mut self, rest: BoxFuture<()>, impatience: Impatience) {
+    async fn wait_for_store(&mut self, rest: BoxFuture<()>, until: Option<Instant>) {
         let (engine, batch, can_detach) = (self.engine, self.batch.as_deref(), self.can_detach());
-        let mut storing = Detachable::new(rest, |rest| {
-            if can_detach {
-                detach(engine, batch, Background::Abandoned, rest);
-            }
+        let mut storing = Detachable::new(rest, |rest| match batch {
+            Some(_) if can_detach => detach(engine, batch, Background::Abandoned, rest),
+            Some(_) => {}
+            // It needs no permit, for the store's own timeout bounds it.
+            None => engine.owner.spawn(rest),
         });
-        let until = self.patient_until(impatience).unwrap_or(after(Instant::now(), FOREVER));
+        let until = until.unwrap_or(after(Instant::now(), FOREVER));
         if timeout_at(until, storing.work()).await.is_ok() {
             drop(storing.into_work());
         }

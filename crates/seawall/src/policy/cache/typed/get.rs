@@ -29,6 +29,7 @@ where
     /// that borrows, use [`get_or_load_scoped`](Self::get_or_load_scoped).
     ///
     /// If it fails, every caller that waited for it gets its error, unless a stale value answers.
+    /// A breaker's, a bulkhead's or a limit's rejection is not shared, and a waiter loads instead.
     pub async fn get_or_load<Fut, E, Kind>(
         &self,
         key: K,

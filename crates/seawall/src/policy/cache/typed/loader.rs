@@ -58,7 +58,10 @@ where
                 Err(_) if Deadline::has_passed() => Capture::Nothing,
                 Err(error) => Capture::Failed(error.for_others()),
             };
-            let ending = if result.is_ok() { Ending::Answered } else { Ending::FAILED };
+            let ending = result.as_ref().map_or_else(
+                |error| Ending::of_error(error.for_others().as_error()),
+                |_| Ending::Answered,
+            );
             let output = result.map(|value| Cached { value, served: None, failure: None });
             Finished { output: output.map_err(Error::Inner), ending, capture }
         }
