@@ -1,7 +1,6 @@
 //! The state of one cache, and what can be done with it without a caller's request.
 
 use std::{
-    cell::LazyCell,
     hash::Hash,
     sync::{Arc, Weak},
     time::Duration,
@@ -160,14 +159,14 @@ where
         slot: &mut VariantKey<K>,
         matching: impl Fn(&V) -> Match,
     ) -> Option<(Arc<Entry<V>>, Served)> {
-        let now = LazyCell::new(Instant::now);
+        let now = Instant::now();
         let (Use::Serve { source, refresh: false }, Some(entry)) =
-            self.find(slot, matching, || *now)
+            self.find(slot, matching, || now)
         else {
             return None;
         };
         self.counters.served(source, &self.counters.hits);
-        let served = entry.served(source, *now);
+        let served = entry.served(source, now);
         Some((entry, served))
     }
 

@@ -147,7 +147,7 @@ where
     /// Stores what has been loaded, and gives the caller's output. The future is what the shared
     /// store has yet to be told. A body still to come is left to a task.
     pub(super) fn end<T>(
-        mut self: Box<Self>,
+        self: Box<Self>,
         Finished { output, ending, capture }: Finished<T, V>,
     ) -> (T, Option<BoxFuture<()>>) {
         match capture {
