@@ -92,6 +92,9 @@ async fn a_breaker_stays_open_under_a_new_window_and_closes_under_a_new_key() {
     assert_eq!(breaker.state(), State::Open);
     live.apply(&config("breaker = { consecutive_failures = 1, key = 'route' }")).unwrap();
     assert_eq!(transitions.next().await.unwrap().to, State::Closed);
+    breaker.key("/").force_open();
+    live.apply(&config("breaker.key = 'header:x-user'")).unwrap();
+    assert_eq!(breaker.state(), State::Closed);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 use axum::{Router, extract::Path, routing::get};
 use http::StatusCode;
 use seawall::{Stack, admin::Admin, config::StackConfig, limit::Cost, prelude::*};
-use seawall_testkit::{Job, Origin, call, http::Server, secs, spawn_all};
+use seawall_testkit::{Job, Origin, call, http::Server, redis::RedisServer, secs, spawn_all};
 use serde_json::json;
 
 use crate::config;
@@ -68,6 +68,43 @@ async fn no_change_to_a_list_gives_one_limit_the_counts_of_another() {
     assert_eq!(["1m", "1h", "1day"].map(left), [None, Some(5), None]);
     live.apply(&config("")).unwrap();
     handle.key("ada").try_acquire(5000).unwrap();
+}
+
+#[tokio::test]
+async fn a_limit_that_a_reload_renames_keeps_its_counts_and_its_handle() {
+    let server = RedisServer::start().await;
+    for store in [
+        String::new(),
+        format!("redis = {{ url = '{}', namespace = 'shop' }}", server.unrestricted_url()),
+    ] {
+        let list = |limits: &str| config(&format!("{store}\nclient_limit = [{limits}]"));
+        let live = list("{ rate = '5/d' }").build("api").await.unwrap();
+        let daily = live.stack().client_limit().unwrap().limit("api.client_limit").unwrap();
+        daily.key("ada").acquire(1).await.unwrap();
+        for (limits, left) in [
+            ("{ rate = '9/h' }, { rate = '5/d' }", 3),
+            ("{ rate = '6/d' }", 3),
+            ("{ rate = '6/d', name = 'daily' }", 2),
+        ] {
+            live.apply(&list(limits)).unwrap();
+            daily.key("ada").acquire(1).await.unwrap();
+            assert_eq!(daily.key("ada").available().await, Ok(left), "{store} {limits}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_operator_resets_the_limit_of_a_list_that_has_no_key() {
+    let text = "client_limit = [{ rate = '1/h', key = 'global' }, { rate = '9/h', name = 'user' }]";
+    let stack = config(text).build("api").await.unwrap();
+    let admin = Admin::builder().watch("api", &stack).token(TOKEN).build().unwrap();
+    let server = Server::start(Router::new().route_service("/ops", admin)).await;
+    let ada = stack.stack().client_limit().unwrap().key("ada");
+    ada.try_acquire(1).unwrap();
+    let order = server.post("/ops").header("authorization", format!("Bearer {TOKEN}"));
+    let answer = order.body(json!({ "layer": "api.client_limit", "reset": {} }).to_string()).await;
+    assert_eq!((answer.status.as_u16(), ada.remaining()), (204, 1));
+    assert_eq!(ada.limit("user").unwrap().remaining(), 8);
 }
 
 #[tokio::test]

@@ -67,15 +67,26 @@ async fn a_waiter_gets_a_new_value_where_its_refused_leader_gets_the_stale_one()
     let cache = Cache::<u32, u32>::builder().stale_if_error(secs(600)).build().unwrap();
     cache.set(1, 1).await.unwrap();
     sleep(secs(120)).await;
-    let lookups = [Err(Rejection::Overloaded), Ok(2), Ok(3)].map(|result| {
-        let cache = cache.clone();
-        let load = async move || {
-            sleep(ms(10)).await;
-            result
-        };
-        async move { *cache.get_or_load(1, load).await.unwrap() }
+    let origin = service_fn(async |result: Result<u32, Rejection>| {
+        sleep(ms(10)).await;
+        result.map_err(BoxError::from)
     });
-    assert_eq!(spawn_all(lookups).await, [1, 2, 2]);
+    let service = cache.by_key(|_: &Result<u32, Rejection>| 1).layer(origin);
+    let answers =
+        spawn_all([Err(Rejection::Overloaded), Ok(2), Ok(3)].map(|it| call(&service, it)));
+    assert_eq!(Vec::from_iter(answers.await.into_iter().flatten()), [1, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loader_that_is_refused_is_left_alone_while_a_stale_value_answers() {
+    let cache = Cache::<u32, u32>::builder().stale_if_error(secs(600)).build().unwrap();
+    cache.set(1, 1).await.unwrap();
+    sleep(secs(120)).await;
+    for _ in 0..20 {
+        let load = async || Err::<u32, _>(Rejection::Overloaded);
+        assert_eq!(*cache.get_or_load(1, load).await.unwrap(), 1);
+    }
+    assert_eq!(cache.stats().load_errors, 1);
 }
 
 #[tokio::test(start_paused = true)]

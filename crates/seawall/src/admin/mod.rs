@@ -24,7 +24,7 @@
 //! | `{"layer": "api.breaker", "force": "open"}` | Forces the breaker `open` or `closed`, or with `auto` resets it. It is this instance's breaker alone. |
 //! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. There are no wildcards. |
 //! | `{"layer": "api.cache", "invalidate_tag": "items"}` | Invalidates a tag. |
-//! | `{"layer": "api.client_limit", "reset": "ada"}` | Forgets what a limiter's key has spent. The key is a text, an address, a number, or a list of these. The name of several limits that are charged together resets them all. |
+//! | `{"layer": "api.client_limit", "reset": "ada"}` | Forgets what a limiter's key has spent. The key is a text, an address, a number, or a list of these. The name of several limits that are charged together resets the key in them all, and `{}` resets those that have no key. |
 //! | `{"layer": "api.chaos", "enable": false}` | Stops or starts the injecting of faults, on this instance. |
 //!
 //! An error is `{"error": ".."}`: 403 if no token is set, 401 for a wrong one, 404 for an unknown

@@ -62,13 +62,17 @@ impl<'a> Reload<'a> {
 
     /// Whether it is the same as before.
     pub(super) fn note_context(&mut self, table: &Table, context: Map) -> bool {
-        let is_alike = self.old_contexts.get(&table.name).is_some_and(|earlier| {
+        let is_alike = self.had_context(&table.name, &context);
+        self.contexts.insert(table.name.clone(), context);
+        is_alike
+    }
+
+    pub(super) fn had_context(&self, name: &str, context: &Map) -> bool {
+        self.old_contexts.get(name).is_some_and(|earlier| {
             context.iter().all(|(key, value)| {
                 earlier.get(key) == Some(value) || KeySettings::LIVE.contains(&&**key)
             })
-        });
-        self.contexts.insert(table.name.clone(), context);
-        is_alike
+        })
     }
 
     /// Gives the running policies their new settings. Nothing can fail after this.

@@ -107,12 +107,7 @@ impl Circuits {
 
     #[cfg(feature = "config")]
     pub(super) fn forget_history(&self) {
-        self.table.visit(None, |circuit| {
-            circuit.update(|engine| match engine.state() {
-                State::ForcedOpen | State::ForcedClosed => {}
-                _ => engine.set(State::Closed),
-            });
-        });
+        self.set(None, self.usual());
     }
 
     fn usual(&self) -> State {

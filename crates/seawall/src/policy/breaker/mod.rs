@@ -195,7 +195,7 @@ impl<K: Extractor> Breaker<K> {
         }))
     }
 
-    /// For when its keys come to mean something else. What an operator has forced stays.
+    /// For when its keys come to mean something else. If the whole breaker is forced, it stays so.
     #[cfg(feature = "config")]
     pub(crate) fn forget_history(&self) {
         self.circuits().forget_history();

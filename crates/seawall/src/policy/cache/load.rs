@@ -207,7 +207,7 @@ where
     }
 
     async fn finish(mut self: Box<Self>, ending: Ending, mut capture: Capture<V>) {
-        if ending == Ending::Refused {
+        if matches!(ending, Ending::Refused | Ending::RefusedMidway) {
             self.complete(LoadResult::Refused);
         }
         let failure = loop {
@@ -241,6 +241,7 @@ where
         match ending {
             Ending::Answered => basis.reloads.answered(),
             Ending::Failed { retry_after } => basis.reloads.failed(retry_after),
+            Ending::RefusedMidway => basis.reloads.failed(Duration::ZERO),
             Ending::Refused => {}
         }
     }

@@ -34,13 +34,16 @@ impl Hash for Key {
     }
 }
 
-/// A limiter that has no key resets its one bucket, whatever it is given.
+/// `null` or an object stands for the limits that have no key. If none has one, so does anything.
 pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), CommandError> {
     let unavailable = |error: StoreError| CommandError::Unavailable(error.to_string());
-    if !handle.buckets().iter().any(|bucket| bucket.buckets.settings.has_key) {
-        handle.reset().await.map_err(unavailable)?;
+    let (keyed, keyless): (Vec<_>, Vec<_>) =
+        handle.buckets().into_iter().partition(|bucket| bucket.buckets.settings.has_key);
+    let names_no_key = key.is_object() || key.is_null();
+    if !keyless.is_empty() && (names_no_key || keyed.is_empty()) {
+        RateLimitHandle::on(keyless).reset().await.map_err(unavailable)?;
         // A handle can give even such a limiter keys.
-        if key.is_object() || key.is_null() {
+        if names_no_key {
             return Ok(());
         }
     }

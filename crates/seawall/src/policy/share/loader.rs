@@ -87,6 +87,8 @@ pub(crate) enum Ending {
     Answered,
     /// A layer of ours turned it away, at no cost to the origin. It may not do so to another caller.
     Refused,
+    /// The same, inside a closure, which may have done other work first.
+    RefusedMidway,
     /// The origin failed or throttled it, and asked to be left alone for this long.
     Failed {
         retry_after: Duration,
@@ -98,7 +100,11 @@ impl Ending {
 
     /// For a closure that has failed.
     pub(crate) fn of_error(error: &(dyn Error + 'static)) -> Self {
-        if Rejection::find(error).is_some_and(is_refusal) { Self::Refused } else { Self::FAILED }
+        if Rejection::find(error).is_some_and(is_refusal) {
+            Self::RefusedMidway
+        } else {
+            Self::FAILED
+        }
     }
 
     fn of<Res, Err>(call: &impl Call<Res, Err>, result: &Result<Res, Err>) -> Self {

@@ -98,13 +98,7 @@ where
         let ending = ran.ending;
         let (output, rest) = loading.into_work().0.end(ran);
         if let Some(rest) = rest {
-            let is_impatient = self.last_good.is_some();
-            let until = if is_impatient {
-                self.patient_until(impatience)
-            } else {
-                extension.map(|(until, _)| until)
-            };
-            Box::pin(self.wait_for_store(rest, until)).await;
+            Box::pin(self.wait_for_store(rest)).await;
         }
         if ending != Ending::Answered
             && let Break(stale) = self.stale()
@@ -116,7 +110,7 @@ where
     }
 
     /// The caller has its answer, so a slow store must not make it late.
-    async fn wait_for_store(&mut self, rest: BoxFuture<()>, until: Option<Instant>) {
+    async fn wait_for_store(&mut self, rest: BoxFuture<()>) {
         let (engine, batch, can_detach) = (self.engine, self.batch.as_deref(), self.can_detach());
         let mut storing = Detachable::new(rest, |rest| match batch {
             Some(_) if can_detach => detach(engine, batch, Background::Abandoned, rest),
@@ -124,7 +118,10 @@ where
             // It needs no permit, for the store's own timeout bounds it.
             None => engine.owner.spawn(rest),
         });
-        let until = until.unwrap_or(after(Instant::now(), FOREVER));
+        let now = Instant::now();
+        let halfway = self.loader.own_deadline().map(|at| now + (at - now) / 2);
+        let soft = self.soft_deadline.filter(|_| can_detach && self.last_good.is_some());
+        let until = halfway.into_iter().chain(soft).min().unwrap_or(after(now, FOREVER));
         if timeout_at(until, storing.work()).await.is_ok() {
             drop(storing.into_work());
         }

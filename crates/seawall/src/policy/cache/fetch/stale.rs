@@ -65,7 +65,7 @@ where
         Continue(work.await)
     }
 
-    pub(super) fn patient_until(&self, impatience: Impatience) -> Option<Instant> {
+    fn patient_until(&self, impatience: Impatience) -> Option<Instant> {
         let soft = self.soft_deadline.filter(|_| impatience == Impatience::Soft);
         soft.into_iter().chain(self.in_time).min()
     }
