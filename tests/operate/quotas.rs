@@ -40,12 +40,16 @@ async fn a_reload_keeps_what_each_limit_of_a_list_has_spent() {
         spawn_all((0..calls).map(|_| call(&service, Job::OK))).await.iter().flatten().count()
     };
     assert_eq!(admitted(4).await, 4);
-    live.apply(&config("client_limit = [{ rate = '10/m' }, { rate = '8/d', name = 'daily' }]"))
-        .unwrap();
+    live.apply(&config(
+        "client_limit = [{ rate = '10/m', name = '' }, { rate = '8/d', name = 'daily' }]",
+    ))
+    .unwrap();
     assert_eq!(admitted(20).await, 6);
     tokio::time::sleep(secs(60)).await;
-    live.apply(&config("client_limit = [{ rate = '9/d', name = 'daily' }, { rate = '99/m' }]"))
-        .unwrap();
+    live.apply(&config(
+        "client_limit = [{ rate = '9/d', name = 'daily' }, { rate = '99/m', name = '' }]",
+    ))
+    .unwrap();
     assert_eq!(admitted(20).await, 3);
 }
 
@@ -66,30 +70,26 @@ async fn no_change_to_a_list_gives_one_limit_the_counts_of_another() {
     assert_eq!(handle.limit("1h.global").unwrap().remaining(), 75);
     live.apply(&list(&[hour, all])).unwrap();
     assert_eq!(["1m", "1h", "1day"].map(left), [None, Some(5), None]);
+    live.apply(&list(&[hour])).unwrap();
+    assert_eq!(left("1h"), Some(5));
     live.apply(&config("")).unwrap();
     handle.key("ada").try_acquire(5000).unwrap();
 }
 
 #[tokio::test]
-async fn a_limit_that_a_reload_renames_keeps_its_counts_and_its_handle() {
+async fn a_shared_limit_keeps_its_counts_across_restarts_whatever_is_listed_beside_it() {
     let server = RedisServer::start().await;
-    for store in [
-        String::new(),
-        format!("redis = {{ url = '{}', namespace = 'shop' }}", server.unrestricted_url()),
+    let store = format!("redis = {{ url = '{}', namespace = 'shop' }}", server.unrestricted_url());
+    for (limits, name, left) in [
+        ("{ rate = '5/d' }", "api.client_limit", 4),
+        ("[{ rate = '9/h' }, { rate = '5/d', name = '' }]", "api.client_limit", 3),
+        ("[{ rate = '9/h' }]", "1h", 7),
+        ("[{ rate = '9/h', key = 'global' }, { rate = '9/h' }]", "1h", 6),
     ] {
-        let list = |limits: &str| config(&format!("{store}\nclient_limit = [{limits}]"));
-        let live = list("{ rate = '5/d' }").build("api").await.unwrap();
-        let daily = live.stack().client_limit().unwrap().limit("api.client_limit").unwrap();
-        daily.key("ada").acquire(1).await.unwrap();
-        for (limits, left) in [
-            ("{ rate = '9/h' }, { rate = '5/d' }", 3),
-            ("{ rate = '6/d' }", 3),
-            ("{ rate = '6/d', name = 'daily' }", 2),
-        ] {
-            live.apply(&list(limits)).unwrap();
-            daily.key("ada").acquire(1).await.unwrap();
-            assert_eq!(daily.key("ada").available().await, Ok(left), "{store} {limits}");
-        }
+        let live = config(&format!("{store}\nclient_limit = {limits}")).build("api").await.unwrap();
+        let ada = live.stack().client_limit().unwrap().key("ada");
+        ada.acquire(1).await.unwrap();
+        assert_eq!(ada.limit(name).unwrap().available().await, Ok(left), "{limits}");
     }
 }
 
@@ -143,7 +143,7 @@ async fn an_operator_resets_a_header_or_an_address_in_one_limit_or_in_all() {
     let stack = config(text).build("api").await.unwrap();
     let admin = Admin::builder().watch("api", &stack).token(TOKEN).build().unwrap();
     let layers = Vec::from_iter(admin.snapshot().as_object().unwrap().keys().cloned());
-    assert_eq!(layers, ["api.client_limit", "api.client_limit.address", "api.timeout"]);
+    assert_eq!(layers, ["api.client_limit.1h", "api.client_limit.address", "api.timeout"]);
     let app = Router::new().route("/", get(async || ())).layer(stack.http());
     let server = Server::start(app.route_service("/ops", admin)).await;
     let ask = || {

@@ -1,4 +1,8 @@
-use std::{cell::OnceCell, convert::identity, sync::mpsc};
+use std::{
+    cell::OnceCell,
+    convert::identity,
+    sync::{Arc, mpsc},
+};
 
 use seawall::prelude::*;
 use seawall_testkit::{
@@ -11,6 +15,7 @@ use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
+use tower::{BoxError, service_fn};
 use tracing::Level;
 
 use crate::fleet::{
@@ -72,6 +77,31 @@ async fn while_redis_is_frozen_every_request_is_answered_and_the_origin_stays_pr
     );
     server.thaw();
     until_sharing(&one, &other).await;
+}
+
+#[tokio::test]
+async fn a_write_that_stalls_makes_no_caller_late_and_loses_no_value() {
+    for is_scoped in [false, true] {
+        let server = Arc::new(RedisServer::start().await);
+        let [cache] = instances(&server, identity).await;
+        let stall = async |server: Arc<RedisServer>| {
+            server.text("CLIENT PAUSE 1500").await;
+            Ok::<usize, BoxError>(7)
+        };
+        let stack = Stack::<u32>::builder().timeout(Timeout::builder().overall(secs(1)));
+        let answer = if is_scoped {
+            let lookup = service_fn(async |key| {
+                Ok::<_, BoxError>(*cache.get_or_load_scoped(key, || stall(server.clone())).await?)
+            });
+            Timeout::after(secs(1)).build().unwrap().layer(lookup).oneshot(1).await.ok()
+        } else {
+            let (stack, server) = (stack.cache(cache.by_key(|key: &u32| *key)), server.clone());
+            let origin = service_fn(move |_| stall(server.clone()));
+            stack.build().unwrap().layer(origin).oneshot(1).await.ok()
+        };
+        assert_eq!(answer, Some(7), "{is_scoped}");
+        eventually("it is stored", async || cache.peek(1) == Some(7)).await;
+    }
 }
 
 #[tokio::test]

@@ -63,7 +63,7 @@ async fn locks_out_exactly(fleet: [RateLimit<PerRequest<Login>>; 3]) {
     eventually("only failures count", async || address.available().await == Ok(11)).await;
 
     assert!(!log_in(fleet[1].clone(), ADA, true).await);
-    fleet[2].handle().limit("login").unwrap().key(1).reset().await.unwrap();
+    fleet[2].handle().limit("1h").unwrap().key(1).reset().await.unwrap();
     assert!(log_in(fleet[1].clone(), ADA, true).await);
 }
 
@@ -225,7 +225,7 @@ async fn a_lockout_that_another_instance_has_reset_is_not() {
     for login in [ada, bo].repeat(5) {
         log_in(one.clone(), login, false).await;
     }
-    other.handle().limit("login").unwrap().key(ada.account).reset().await.unwrap();
+    other.handle().limit("1h").unwrap().key(ada.account).reset().await.unwrap();
     eventually("the reset is heard", async || one.handle_for(&ada).remaining() == 5).await;
 
     server.restart().await;

@@ -62,17 +62,13 @@ impl<'a> Reload<'a> {
 
     /// Whether it is the same as before.
     pub(super) fn note_context(&mut self, table: &Table, context: Map) -> bool {
-        let is_alike = self.had_context(&table.name, &context);
-        self.contexts.insert(table.name.clone(), context);
-        is_alike
-    }
-
-    pub(super) fn had_context(&self, name: &str, context: &Map) -> bool {
-        self.old_contexts.get(name).is_some_and(|earlier| {
+        let is_alike = self.old_contexts.get(&table.name).is_some_and(|earlier| {
             context.iter().all(|(key, value)| {
                 earlier.get(key) == Some(value) || KeySettings::LIVE.contains(&&**key)
             })
-        })
+        });
+        self.contexts.insert(table.name.clone(), context);
+        is_alike
     }
 
     /// Gives the running policies their new settings. Nothing can fail after this.
@@ -125,6 +121,10 @@ impl Scope {
         };
         let list = own.as_array().map_or(std::slice::from_ref(own), Vec::as_slice);
         list.iter().filter_map(Value::as_object).map(table).collect()
+    }
+
+    pub(super) fn is_list(&self, name: &str) -> bool {
+        self.tables.get(name).is_some_and(Value::is_array)
     }
 
     pub(super) fn table_or_empty(&self, name: &str) -> Table {

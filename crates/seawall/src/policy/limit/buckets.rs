@@ -30,7 +30,7 @@ pub(super) struct Buckets {
     /// As they were built. Those that can change are read from `latest`.
     pub(super) settings: Settings,
     pub(super) latest: ArcSwap<(Settings, RateLimits)>,
-    pub(super) meters: Arc<Meters>,
+    pub(super) meters: Meters,
     lines: KeyTable<Arc<WaitQueue>>,
     pub(super) shared_keys: SharedKeys,
     pub(super) conversion: Conversion,
@@ -66,7 +66,7 @@ impl Buckets {
     pub(super) fn new(settings: Settings) -> Self {
         let (limits, can_differ) = (settings.limits(), settings.has_plans || settings.is_reloaded);
         Self {
-            meters: Arc::new(Meters::new(limits.quota, can_differ, settings.max_keys)),
+            meters: Meters::new(limits.quota, can_differ, settings.max_keys),
             lines: KeyTable::new(Arc::default(), settings.max_keys),
             shared_keys: SharedKeys::new(settings.store.as_ref().map_or(0, |_| settings.max_keys)),
             conversion: Conversion::default(),
@@ -77,15 +77,6 @@ impl Buckets {
             shadowed: telemetry::Counter::new(SHADOWED, &settings.name, &[]),
             settings,
         }
-    }
-
-    /// The same counts and rate, under the name that `built` has.
-    #[cfg(feature = "config")]
-    pub(super) fn renamed(&self, built: Settings) -> Arc<Self> {
-        let (meters, latest) = (self.meters.clone(), ArcSwap::new(self.latest.load_full()));
-        let renamed = Arc::new(Self { meters, latest, ..Self::new(built) });
-        renamed.watch_store();
-        renamed
     }
 
     #[inline]

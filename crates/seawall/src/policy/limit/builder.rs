@@ -1,6 +1,6 @@
 //! The builder of a limiter.
 
-use std::{iter::zip, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use seawall_core::{
     ConfigError, Ending,
@@ -10,7 +10,7 @@ use seawall_core::{
 
 use super::{
     Buckets, Plan, RateLimit, WithoutStore,
-    names::automatic_names,
+    names::automatic_name,
     plans::{PlanChoice, PlanLookup},
     request::{Limit, LimitExtractor, Limits},
     settings::{Algorithm, Settings},
@@ -54,8 +54,8 @@ impl<T> RateLimitBuilder<PerRequest<T>> {
 impl<K: Extractor> RateLimitBuilder<K> {
     /// Names the layer in logs, errors and `RateLimit` headers, and in a shared store, which needs a name.
     ///
-    /// Of several limits, one that has no name of its own is `name`. If there are more such, each
-    /// adds its period, as in `name.1s`. Shared limits that this does not tell apart need names.
+    /// Of several limits, one that has no name of its own adds its period, as in `name.1s`, and then
+    /// `.global` if it has no key. Shared limits that this does not tell apart need names.
     pub fn name(mut self, name: &str) -> Self {
         match &mut self.limits[..] {
             [(only, _)] => (only.name, only.is_named) = (name.into(), true),
@@ -253,20 +253,18 @@ impl<K: Extractor> RateLimitBuilder<K> {
         let first = &self.limits[0].0;
         let is_named = self.name.is_some() || first.is_named;
         let whole = self.name.clone().unwrap_or_else(|| first.name.clone());
-        // One whose own name is that of the whole leaves it to no other.
-        let rivals = self.limits.iter().filter(|(it, _)| !it.is_named || it.name == whole);
-        let rivals: Vec<_> = rivals
-            .map(|(it, read)| Settings { has_key: read.key.info().has_key, ..it.clone() })
-            .collect();
-        let names = automatic_names(&whole, &rivals);
-        let names: Vec<_> =
-            zip(rivals, names).filter(|(it, _)| !it.is_named).map(|(_, name)| name).collect();
-        let unnamed = self.limits.iter_mut().map(|(it, _)| it).filter(|it| !it.is_named);
-        for (index, (settings, name)) in unnamed.zip(&names).enumerate() {
+        let (is_list, mut names) = (self.limits.len() > 1, Vec::new());
+        for (settings, extractor) in self.limits.iter_mut().filter(|(it, _)| !it.is_named) {
+            let mut name = whole.to_string();
+            if is_list {
+                name = automatic_name(&whole, settings, &extractor.key);
+            }
             // A limit that is not shared has no state that could outlast this order.
-            let is_repeat = names[..index].contains(name) && settings.store.is_none();
-            let name = if is_repeat { format!("{name}.{}", index + 1) } else { name.clone() };
-            (settings.name, settings.is_named) = (name.into(), is_named);
+            if names.contains(&name) && settings.store.is_none() {
+                name = format!("{name}.{}", names.len() + 1);
+            }
+            (settings.name, settings.is_named) = (name.as_str().into(), is_named);
+            names.push(name);
         }
         whole
     }

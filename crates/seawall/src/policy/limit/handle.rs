@@ -33,8 +33,8 @@ pub struct RateLimitHandle(Selection);
 
 #[derive(Clone, Debug)]
 enum Selection {
-    /// The limits in force, or the one of them that has this one's counts, or else its name.
-    Current(CurrentLimits, Option<Arc<Buckets>>),
+    /// The limits in force, or the one of them that has this name.
+    Current(CurrentLimits, Option<Arc<str>>),
     /// Those of one key or request.
     Buckets(Vec<Bucket>),
 }
@@ -49,16 +49,13 @@ impl RateLimitHandle {
     }
 
     pub(super) fn buckets(&self) -> Vec<Bucket> {
-        let (limits, chosen) = match &self.0 {
+        let (limits, name) = match &self.0 {
             Selection::Buckets(buckets) => return buckets.clone(),
-            Selection::Current(limits, chosen) => (limits.load(), chosen),
+            Selection::Current(limits, name) => (limits.load(), name.as_ref()),
         };
-        let Some(chosen) = chosen else {
-            return limits.iter().map(|limit| Bucket::of(limit, None)).collect();
-        };
-        let renamed = limits.iter().find(|limit| Arc::ptr_eq(&limit.meters, &chosen.meters));
-        let named = || limits.iter().find(|limit| limit.settings.name == chosen.settings.name);
-        renamed.or_else(named).map(|limit| Bucket::of(limit, None)).into_iter().collect()
+        let is_selected =
+            |limit: &&Arc<Buckets>| name.is_none_or(|name| limit.settings.name == *name);
+        limits.iter().filter(is_selected).map(|limit| Bucket::of(limit, None)).collect()
     }
 
     /// A handle on one key's bucket. Give what the key's closure returns, a `&str` for a header,
@@ -91,7 +88,7 @@ impl RateLimitHandle {
         let bucket = self.buckets().into_iter().find(is_named)?;
         Some(match &self.0 {
             Selection::Current(limits, _) => {
-                Self(Selection::Current(limits.clone(), Some(bucket.buckets)))
+                Self(Selection::Current(limits.clone(), Some(bucket.buckets.settings.name.clone())))
             }
             Selection::Buckets(_) => Self::on(vec![bucket]),
         })

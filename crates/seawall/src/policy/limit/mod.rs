@@ -158,7 +158,7 @@ pub use self::{
     quota::Plan, reservation::Reservation,
 };
 #[cfg(feature = "config")]
-pub(crate) use self::{builder::TAKEN, names::automatic_names};
+pub(crate) use self::{builder::TAKEN, names::automatic_name};
 pub(crate) use self::{permit::LimitPermit, settings::Settings};
 use crate::{
     key::{Extract, Extractor, Global, PerRequest},
@@ -248,27 +248,10 @@ impl<K: Extractor> RateLimit<K> {
 /// A config makes each limit as a limiter of its own, so that a reload can keep some and not others.
 #[cfg(feature = "config")]
 impl<K: Extractor> RateLimit<K> {
-    /// Each of its limits, with its name.
-    pub(crate) fn each(&self) -> impl Iterator<Item = (&str, Self)> {
-        let alone = |limit: &Limit<K>| Self(self.0.with_policy(Limits::new(vec![limit.clone()])));
-        self.limits().iter().map(move |limit| (&*limit.buckets.settings.name, alone(limit)))
-    }
-
     /// One of its limits.
     pub(crate) fn only(&self, name: &str) -> Option<Self> {
-        self.each().find(|(own, _)| *own == name).map(|(_, limit)| limit)
-    }
-
-    /// This new limit with the counts of one that had another name, if that can take its settings and
-    /// has its period. It has the other's settings until it is updated.
-    pub(crate) fn renaming(&self, old: &Self) -> Option<Self> {
-        let (settings, own) = (self.settings(), &self.limits()[0]);
-        (old.can_update(&settings) && old.settings().rate.period == settings.rate.period).then(
-            || {
-                let buckets = old.limits()[0].buckets.renamed(settings);
-                Self(self.0.with_policy(Limits::new(vec![Limit { buckets, ..own.clone() }])))
-            },
-        )
+        let limit = self.limits().iter().find(|limit| *limit.buckets.settings.name == *name)?;
+        Some(Self(self.0.with_policy(Limits::new(vec![limit.clone()]))))
     }
 
     /// This policy's way of reading requests, over the state of another.

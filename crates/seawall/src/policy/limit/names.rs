@@ -3,17 +3,11 @@
 use seawall_core::{settings::Unit, watch::join};
 
 use super::Settings;
+use crate::key::Extractor;
 
-/// A name for each of a group's unnamed limits. It depends on neither their order nor their counts,
-/// so no change gives one limit another's state. Limits that nothing tells apart get the same.
-pub(crate) fn automatic_names(group: &str, limits: &[Settings]) -> Vec<String> {
-    if limits.len() == 1 {
-        return vec![group.into()];
-    }
-    let has_any_key = limits.iter().any(|limit| limit.has_key);
-    let name = |limit: &Settings| {
-        let period = limit.rate.period.write().as_str().unwrap_or_default().replace(' ', "");
-        join(&join(group, &period), if has_any_key && !limit.has_key { "global" } else { "" })
-    };
-    limits.iter().map(name).collect()
+/// The name of a limit in a list. It depends on no other limit and not on its own count, so adding,
+/// removing or reordering limits moves no state. Limits that nothing tells apart get the same.
+pub(crate) fn automatic_name(group: &str, limit: &Settings, key: &impl Extractor) -> String {
+    let period = limit.rate.period.write().as_str().unwrap_or_default().replace(' ', "");
+    join(&join(group, &period), if key.info().has_key { "" } else { "global" })
 }

@@ -1,7 +1,7 @@
 //! Polls the keys of a batch, and makes the calls that they ask for.
 
 use std::{
-    future::poll_fn,
+    future::{pending, poll_fn},
     hash::Hash,
     mem::take,
     pin::{Pin, pin},
@@ -45,8 +45,8 @@ pub(in crate::policy::cache) struct Driver<'a, K, V, T> {
     batch: Arc<Batch>,
     wanted: Origin<K, T>,
     load: LoadMany<'a, K, T>,
-    /// Hands it to the cache when its caller is done with it. Only one that borrows nothing has this.
-    detach: Option<fn(Self)>,
+    /// Hands it to the cache when its caller is done with it.
+    detach: fn(Self),
     /// The loads that have no caller, and the kind that they count as together.
     background: FuturesUnordered<BoxFuture<'static, ()>>,
     kind: Background,
@@ -67,7 +67,7 @@ where
         engine: &Arc<Engine<K, V>>,
         load: LoadMany<'static, K, T>,
     ) -> Self {
-        Self::new(engine, load, Some(Self::finish_in_background))
+        Self::new(engine, load, Batch::detachable(), Self::finish_in_background)
     }
 
     fn finish_in_background(mut self) {
@@ -91,13 +91,27 @@ where
         engine: &Arc<Engine<K, V>>,
         load: LoadMany<'a, K, T>,
     ) -> Self {
-        Self::new(engine, load, None)
+        Self::new(engine, load, Batch::default(), Self::store_in_background)
     }
 
-    fn new(engine: &Arc<Engine<K, V>>, load: LoadMany<'a, K, T>, detach: Option<fn(Self)>) -> Self {
+    /// The loader ends with its caller, but values that it has given may still be on their way to the store.
+    fn store_in_background(self) {
+        let Self { engine, batch, background, kind, store_round, woken, .. } = self;
+        if !background.is_empty() {
+            let idle = Driver::<K, V, T>::owning(&engine, Box::new(|_| Box::pin(pending())));
+            Driver { batch, background, kind, store_round, woken, ..idle }.finish_in_background();
+        }
+    }
+
+    fn new(
+        engine: &Arc<Engine<K, V>>,
+        load: LoadMany<'a, K, T>,
+        batch: Batch,
+        detach: fn(Self),
+    ) -> Self {
         Self {
             engine: engine.clone(),
-            batch: Arc::new(Batch { can_detach: detach.is_some(), ..Batch::default() }),
+            batch: Arc::new(batch),
             wanted: Origin(Arc::default()),
             load,
             detach,
@@ -246,8 +260,8 @@ impl<K, V, T, Output> Drop for Running<'_, K, V, T, Output> {
         self.fetches.clear();
         let Some(mut driver) = self.driver.take() else { return };
         driver.take_adopted();
-        if let Some(detach) = driver.detach.filter(|_| !panicking()) {
-            detach(driver);
+        if !panicking() {
+            (driver.detach)(driver);
         }
     }
 }

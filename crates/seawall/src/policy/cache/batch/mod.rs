@@ -30,6 +30,10 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    fn detachable() -> Self {
+        Self { can_detach: true, ..Self::default() }
+    }
+
     /// Takes over a load whose key has been answered or given up.
     pub(super) fn adopt(&self, kind: Background, load: impl Future + Send + 'static) {
         let load = Deadline::scope(None, async { _ = load.await });

@@ -111,16 +111,16 @@ where
 
     /// The caller has its answer, so a slow store must not make it late.
     async fn wait_for_store(&mut self, rest: BoxFuture<()>) {
-        let (engine, batch, can_detach) = (self.engine, self.batch.as_deref(), self.can_detach());
+        let (engine, batch) = (self.engine, self.batch.as_deref());
         let mut storing = Detachable::new(rest, |rest| match batch {
-            Some(_) if can_detach => detach(engine, batch, Background::Abandoned, rest),
-            Some(_) => {}
+            Some(_) => detach(engine, batch, Background::Abandoned, rest),
             // It needs no permit, for the store's own timeout bounds it.
             None => engine.owner.spawn(rest),
         });
         let now = Instant::now();
-        let halfway = self.loader.own_deadline().map(|at| now + (at - now) / 2);
-        let soft = self.soft_deadline.filter(|_| can_detach && self.last_good.is_some());
+        let deadline = Deadline::current().map(Deadline::instant).or(self.loader.own_deadline());
+        let halfway = deadline.map(|at| now + (at - now) / 2);
+        let soft = self.soft_deadline.filter(|_| self.last_good.is_some());
         let until = halfway.into_iter().chain(soft).min().unwrap_or(after(now, FOREVER));
         if timeout_at(until, storing.work()).await.is_ok() {
             drop(storing.into_work());
