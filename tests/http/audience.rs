@@ -211,6 +211,18 @@ async fn real_traffic_loads_each_url_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_page_that_says_nothing_of_caching_is_not_shared_between_countries() {
+    let (calls, cache) = (Calls::default(), HttpCache::builder().default_ttl(secs(60)));
+    let app = site(&calls).layer(cache.audience(Audience::Headers).build().unwrap().http());
+    for country in ["DE", "US", "DE"] {
+        let mut request = site::get("/1");
+        request.headers_mut().insert("cf-ipcountry", country.parse().unwrap());
+        call(&app, request).await.unwrap();
+    }
+    assert_eq!(calls.count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_named_cookies_are_ignored_even_where_a_response_varies_by_cookie() {
     let cache = HttpCache::builder().ignore_cookies(["_ga*"]).build().unwrap();
     let (origin, page) =

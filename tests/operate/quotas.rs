@@ -1,8 +1,9 @@
 use axum::{Router, extract::Path, routing::get};
 use http::StatusCode;
 use seawall::{Stack, admin::Admin, config::StackConfig, limit::Cost, prelude::*};
-use seawall_testkit::{Job, Origin, call, http::Server, redis::RedisServer, secs, spawn_all};
+use seawall_testkit::{Job, Logs, Origin, call, http::Server, redis::RedisServer, secs, spawn_all};
 use serde_json::json;
+use tracing::Level;
 
 use crate::config;
 
@@ -76,10 +77,14 @@ async fn no_change_to_a_list_gives_one_limit_the_counts_of_another() {
     handle.key("ada").try_acquire(5000).unwrap();
 }
 
+fn in_redis(server: &RedisServer) -> String {
+    format!("redis = {{ url = '{}', namespace = 'shop' }}", server.unrestricted_url())
+}
+
 #[tokio::test]
 async fn a_shared_limit_keeps_its_counts_across_restarts_whatever_is_listed_beside_it() {
     let server = RedisServer::start().await;
-    let store = format!("redis = {{ url = '{}', namespace = 'shop' }}", server.unrestricted_url());
+    let store = in_redis(&server);
     for (limits, name, left) in [
         ("{ rate = '5/d' }", "api.client_limit", 4),
         ("[{ rate = '9/h' }, { rate = '5/d', name = '' }]", "api.client_limit", 3),
@@ -90,6 +95,52 @@ async fn a_shared_limit_keeps_its_counts_across_restarts_whatever_is_listed_besi
         let ada = live.stack().client_limit().unwrap().key("ada");
         ada.acquire(1).await.unwrap();
         assert_eq!(ada.limit(name).unwrap().available().await, Ok(left), "{limits}");
+    }
+}
+
+#[tokio::test]
+async fn a_rate_that_is_lowered_and_put_back_forgives_nothing() {
+    let server = RedisServer::start().await;
+    for store in ["", &in_redis(&server)] {
+        let rate = |rate| config(&format!("{store}\nclient_limit.rate = '{rate}'"));
+        let live = rate("50/d").build("api").await.unwrap();
+        let ada = || live.stack().client_limit().unwrap().key("ada");
+        ada().acquire(41).await.unwrap();
+        live.apply(&rate("5/d")).unwrap();
+        let wait = ada().acquire(1).await.unwrap_err().retry_after().unwrap();
+        assert!((secs(86_000)..=secs(86_400)).contains(&wait), "{store} {wait:?}");
+        live.apply(&rate("50/d")).unwrap();
+        assert_eq!(ada().available().await, Ok(9), "{store}");
+    }
+}
+
+#[tokio::test]
+async fn a_reload_warns_when_a_limit_takes_anothers_place() {
+    let logs = Logs::capture(Level::WARN);
+    let live = config("client_limit.rate = '5/d'").build("api").await.unwrap();
+    for limits in ["{ rate = '5/d' }", "{ rate = '5/d' }, { rate = '1/s' }", "{ rate = '1/s' }"] {
+        live.apply(&config(&format!("client_limit = [{limits}]"))).unwrap();
+    }
+    let text = logs.text();
+    assert!(text.lines().count() == 1 && text.contains("api.client_limit.1day"), "{text}");
+}
+
+#[tokio::test]
+async fn an_operator_resets_a_key_of_digits_and_a_caller_that_sent_no_key() {
+    let redis = RedisServer::start().await;
+    for store in ["", &in_redis(&redis)] {
+        let text = format!("{store}\nclient_limit = {{ rate = '1/h', key = 'header:x-user' }}");
+        let stack = config(&text).build("api").await.unwrap();
+        let admin = Admin::builder().watch("api", &stack).token(TOKEN).build().unwrap();
+        let app = Router::new().route("/", get(async || ())).layer(stack.http());
+        let server = Server::start(app.route_service("/ops", admin)).await;
+        for (header, key) in [("x-user", json!(12345)), ("x-other", json!("127.0.0.1"))] {
+            let ask = async || server.get("/").header(header, "12345").await.status.as_u16();
+            assert_eq!([ask().await, ask().await], [200, 429]);
+            let order = server.post("/ops").header("authorization", format!("Bearer {TOKEN}"));
+            order.body(json!({ "layer": "api.client_limit", "reset": key }).to_string()).await;
+            assert_eq!(ask().await, 200, "{store} {key}");
+        }
     }
 }
 

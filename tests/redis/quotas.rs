@@ -3,7 +3,7 @@ use std::{io, time::Duration};
 use seawall::{
     Error,
     key::PerRequest,
-    limit::{Cost, Ending, Plan, RateLimitBuilder},
+    limit::{Cost, Ending, Plan, PlanLookup, RateLimitBuilder},
     prelude::*,
 };
 use seawall_testkit::{
@@ -331,4 +331,54 @@ async fn a_smaller_rate_or_plan_waits_for_one_window_at_most() {
             assert!((secs(3500)..=secs(3600)).contains(&wait), "{key}: {wait:?}");
         }
     }
+}
+
+#[tokio::test]
+async fn instances_that_have_different_counts_admit_no_more_than_the_larger() {
+    let server = RedisServer::start().await;
+    let instance = async |count| {
+        RateLimit::per_day(count).name("api").shared(server.connect().await).build().unwrap()
+    };
+    let (old, new, mut admitted) = (instance(50).await, instance(5).await, 0);
+    for _ in 0..100 {
+        for limit in [&old, &new] {
+            admitted += u32::from(limit.handle().acquire(1).await.is_ok());
+        }
+    }
+    assert_eq!(admitted, 50);
+}
+
+#[tokio::test]
+async fn a_loss_of_data_makes_no_debt_of_what_a_larger_count_allowed() {
+    let mut server = RedisServer::start().await;
+    let redis = server.connect().await;
+    let handle = |count| {
+        let limit = RateLimit::per_day(count).plan_by(|_: &Job| None).name("api");
+        limit.shared(redis.clone()).build().unwrap().handle().key("ada")
+    };
+    handle(50).acquire(41).await.unwrap();
+    let smaller = handle(5);
+    smaller.acquire(1).await.unwrap_err();
+    server.restart().await;
+    eventually("it is restored", async || smaller.available().await == Ok(0)).await;
+    let wait = smaller.acquire(1).await.unwrap_err().retry_after().unwrap();
+    assert!(wait <= secs(86_400), "{wait:?}");
+}
+
+#[tokio::test]
+async fn a_failed_lookup_leaves_a_keys_shared_quota_as_it_is() {
+    let server = RedisServer::start().await;
+    let instance = async |row: Result<u32, &'static str>| {
+        let load = move |_| async move { row };
+        let rows =
+            PlanLookup::new(Cache::builder().build().unwrap(), |it: &Job| Some(it.key), load);
+        let limit = RateLimit::per_second(1000).plan_from(&rows, |it| Some(Plan::per_day(*it)));
+        let limit = limit.metered().by_key(|job: &Job| job.key).name("api");
+        limit.shared(server.connect().await).build().unwrap().handle_for(&Job::OK)
+    };
+    let (knowing, guessing) = (instance(Ok(100)).await, instance(Err("down")).await);
+    knowing.acquire(90).await.unwrap();
+    guessing.acquire(1).await.unwrap().settle(2).await.unwrap();
+    sleep(ms(200)).await;
+    assert_eq!(instance(Ok(100)).await.available().await, Ok(10));
 }

@@ -24,12 +24,13 @@
 //! | `{"layer": "api.breaker", "force": "open"}` | Forces the breaker `open` or `closed`, or with `auto` resets it. It is this instance's breaker alone. |
 //! | `{"layer": "api.cache", "invalidate": "/items/7"}` | Invalidates a URL, a path on every host, or a typed cache's key as JSON. There are no wildcards. |
 //! | `{"layer": "api.cache", "invalidate_tag": "items"}` | Invalidates a tag. |
-//! | `{"layer": "api.client_limit", "reset": "ada"}` | Forgets what a limiter's key has spent. The key is a text, an address, a number, or a list of these. The name of several limits that are charged together resets the key in them all, and `{}` resets those that have no key. |
+//! | `{"layer": "api.client_limit", "reset": "ada"}` | Forgets what a limiter's key has spent. The key is a text, an address, a number, or a list of these. An IPv6 caller goes by the address of its network. The name of several limits that are charged together resets the key in them all, and `{}` resets those that have no key. |
 //! | `{"layer": "api.chaos", "enable": false}` | Stops or starts the injecting of faults, on this instance. |
 //!
 //! An error is `{"error": ".."}`: 403 if no token is set, 401 for a wrong one, 404 for an unknown
-//! layer, 400 for a command that the layer does not take, 413 for a body over 16 KiB, and 503 if an
-//! invalidation or a reset holds here but has not reached Redis yet.
+//! layer, 400 for a command that the layer does not take, 413 for a body over 16 KiB, and 503 if
+//! Redis has not confirmed a change. An invalidation is then sent again when Redis is back. A reset
+//! is not, so repeat it until the answer is 204.
 
 mod service;
 

@@ -75,6 +75,17 @@ impl<'a> Reload<'a> {
             limiter = Some(limiter.into_iter().fold(new, |new, earlier| earlier.joined(new)));
         }
         let Some(old) = old else { return Ok(limiter) };
+        let renamed =
+            limiter.as_ref().and_then(|new| old.name_not_in(new).zip(new.name_not_in(&old)));
+        if let Some((gone, new)) = renamed {
+            self.updates.push(Box::new(move || {
+                tracing::warn!(
+                    layer = &*new,
+                    gone = &*gone,
+                    "a new limit starts with a full count"
+                );
+            }));
+        }
         let (limiter, switch_handles) = old.hand_over(limiter);
         self.updates.push(Box::new(switch_handles));
         Ok(limiter)

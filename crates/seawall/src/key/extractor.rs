@@ -170,8 +170,7 @@ impl<T> PerRequest<T> {
             if write(request, hasher).is_some() {
                 has_any = true;
             } else {
-                // Otherwise the next part, or the stand-in, would read as this one.
-                hasher.write_u64(u64::MAX - index as u64);
+                hasher.write_u64(missing_part(index));
                 has_any |=
                     self.info.uses_stand_in && self.write_stand_in(request, hasher).is_some();
             }
@@ -184,6 +183,11 @@ impl<T> PerRequest<T> {
         }
         has_any
     }
+}
+
+/// Marks the place of a part that a request lacks, or the next part or the stand-in would read as it.
+pub(crate) fn missing_part(index: usize) -> u64 {
+    u64::MAX - index as u64
 }
 
 impl<T> Default for PerRequest<T> {

@@ -45,7 +45,7 @@ mod table;
 
 pub(crate) use self::{
     digest::{Digest, Digester, Reach},
-    extractor::{Access, Extract, Extractor, Keyed, Naming, keyed_builder},
+    extractor::{Access, Extract, Extractor, Keyed, Naming, keyed_builder, missing_part},
     function::RequestFn,
     service::Services,
     table::{Claim, KeyTable},

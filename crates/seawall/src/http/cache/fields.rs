@@ -66,7 +66,6 @@ const FROM_PROXIES: &[&str] = &[
     "cdn-loop",
     "cf-connecting-ip",
     "cf-connecting-ipv6",
-    "cf-ipcountry",
     "cf-pseudo-ipv4",
     "client-ip",
     "cloudfront-viewer-address",

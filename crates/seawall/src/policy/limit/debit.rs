@@ -34,6 +34,8 @@ pub(super) struct Debit {
     pub(super) books_turn: bool,
     /// Whether it may be refused on what the store said a moment ago.
     pub(super) trusts_mirror: bool,
+    /// Whether its quota stands in for a plan that is not known.
+    is_guess: bool,
     pub(super) state: State,
     balance: Option<Balance>,
 }
@@ -85,9 +87,15 @@ impl Debit {
             queue: limits.queue,
             books_turn: false,
             trusts_mirror: !limits.is_volatile,
+            is_guess: false,
             state: State::Due,
             balance: None,
         }
+    }
+
+    /// Leaves the store out, for it would convert the key's count to a quota that may not be its own.
+    pub(super) fn on_guess(self) -> Self {
+        Self { shared: None, is_guess: true, ..self }
     }
 
     pub(super) fn refusal(&self) -> Option<Duration> {
@@ -211,6 +219,8 @@ impl Debit {
         let tokens = NonZeroU32::new(cost.abs_diff(reserved))?;
         if cost < reserved {
             self.refund(tokens)
+        } else if self.is_guess {
+            self.adjust_here(tokens, Operation::Spend)
         } else {
             Some(self.adjust(tokens, Operation::Spend))
         }
@@ -227,7 +237,11 @@ impl Debit {
             return Some(self.adjust(tokens, refund));
         }
         // A store that could not be reached has taken nothing.
-        self.buckets.meters.adjust(&Demand { cost: tokens, ..self.demand }, refund, Instant::now());
+        self.adjust_here(tokens, refund)
+    }
+
+    fn adjust_here(&self, cost: NonZeroU32, operation: Operation) -> Option<Adjustment> {
+        self.buckets.meters.adjust(&Demand { cost, ..self.demand }, operation, Instant::now());
         None
     }
 

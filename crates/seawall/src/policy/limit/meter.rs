@@ -229,7 +229,7 @@ impl Meter {
             Detail::Log(log) => self.quota.time_for(log.within(nanos(self.quota.period), arrival)),
             Detail::Window(window) => {
                 let open = window.at(&self.quota, now);
-                self.quota.time_for(if arrival < open.end { open.spent } else { 0 })
+                self.quota.time_for(if arrival < open.end { open.owed(&self.quota) } else { 0 })
             }
             Detail::Bucket | Detail::Warmth(_) => Duration::from_nanos(self.debt(now)),
         }

@@ -254,6 +254,12 @@ impl<K: Extractor> RateLimit<K> {
         Some(Self(self.0.with_policy(Limits::new(vec![limit.clone()]))))
     }
 
+    /// The name of one of its limits that `other` does not have.
+    pub(crate) fn name_not_in(&self, other: &Self) -> Option<Arc<str>> {
+        let mut names = self.limits().iter().map(|limit| &limit.buckets.settings.name);
+        names.find(|name| other.only(name).is_none()).cloned()
+    }
+
     /// This policy's way of reading requests, over the state of another.
     pub(crate) fn with_state_of(&self, other: &Self) -> Self {
         let limits = self.limits().iter().zip(other.limits());

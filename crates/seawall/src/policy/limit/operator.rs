@@ -9,13 +9,15 @@ use seawall_core::watch::CommandError;
 use serde_json::Value;
 
 use super::RateLimitHandle;
-use crate::store::StoreError;
+use crate::{key::missing_part, store::StoreError};
 
 /// One part of a key, as its limiter may have hashed it.
 #[derive(Clone)]
 enum Part {
     Text(String),
     Address(IpAddr),
+    /// The address that takes the place of the part at this index, for a request that lacks that.
+    StandIn(usize, IpAddr),
     Number(u64),
 }
 
@@ -28,6 +30,7 @@ impl Hash for Key {
             match part {
                 Part::Text(text) => text.hash(state),
                 Part::Address(address) => address.hash(state),
+                Part::StandIn(index, address) => (missing_part(*index), address).hash(state),
                 Part::Number(number) => number.hash(state),
             }
         }
@@ -48,7 +51,9 @@ pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), Com
         }
     }
     if let Some(number) = key.as_i64() {
-        return handle.key(number).reset().await.map_err(unavailable);
+        handle.key(number).reset().await.map_err(unavailable)?;
+        // A header's digits are text.
+        return handle.key(number.to_string()).reset().await.map_err(unavailable);
     }
     let part = |value: &Value| match value {
         Value::String(text) => Some(Part::Text(text.clone())),
@@ -58,12 +63,17 @@ pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), Com
     let as_written: Vec<_> = parts.iter().map(part).collect::<Option<_>>().ok_or_else(|| {
         CommandError::Invalid("a key is a text, a whole number, or a list of these".into())
     })?;
-    // Nothing says whether an address was hashed as one or as a header's text, so both are reset.
-    let address = |part: &Part| match part {
-        Part::Text(text) if let Ok(address) = text.parse() => Part::Address(address),
-        other => other.clone(),
+    // Nothing says how an address was hashed, so it is reset in each way.
+    let with_addresses = |hashed: fn(usize, IpAddr) -> Part| {
+        let part = |(index, part): (usize, &Part)| match part {
+            Part::Text(text) if let Ok(address) = text.parse() => hashed(index, address),
+            other => other.clone(),
+        };
+        as_written.iter().enumerate().map(part).collect()
     };
-    for parts in [as_written.iter().map(address).collect(), as_written] {
+    for parts in
+        [with_addresses(|_, it| Part::Address(it)), with_addresses(Part::StandIn), as_written]
+    {
         handle.key(Key(parts)).reset().await.map_err(unavailable)?;
     }
     Ok(())

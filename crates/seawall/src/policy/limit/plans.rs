@@ -23,6 +23,8 @@ pub(super) enum PlanChoice {
     Known(Option<Plan>),
     /// That of the key's latest call, for as long as its bucket is not full, and then this one.
     Latest(Option<Plan>),
+    /// Its lookup has failed, and no earlier one is remembered.
+    Unknown,
     /// It must be looked up.
     Pending(Arc<dyn Fn() -> BoxFuture<Self> + Send + Sync>),
 }
@@ -110,8 +112,8 @@ impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
     /// If a load fails or takes over a second, and the cache has no stale row to give, the call goes
     /// by the plan of its bucket's latest call on this instance, or else by the last row that was
     /// loaded for the key. Up to 10,000 of those are kept, and any other key goes by the limit's own
-    /// rate. So do that key's calls for the next second. A lookup comes before the limit, so give it
-    /// only keys that have been authenticated.
+    /// rate, counted on this instance alone. So do that key's calls for the next second. A lookup
+    /// comes before the limit, so give it only keys that have been authenticated.
     pub fn new<Key, Fut, E>(
         cache: Cache<Key, Row>,
         key: impl Fn(&T) -> Option<Key> + Send + Sync + 'static,
@@ -154,9 +156,10 @@ impl<T, Row: Clone + Send + Sync + 'static> PlanLookup<T, Row> {
                     Box::pin(async move {
                         match row.await {
                             LookedUp::Row(row) => PlanChoice::Known(plan(&row)),
-                            LookedUp::Failed { last_row } => {
-                                PlanChoice::Latest(last_row.and_then(|row| plan(&row)))
+                            LookedUp::Failed { last_row: Some(row) } => {
+                                PlanChoice::Latest(plan(&row))
                             }
+                            LookedUp::Failed { last_row: None } => PlanChoice::Unknown,
                         }
                     })
                 }))

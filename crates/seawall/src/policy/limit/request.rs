@@ -191,7 +191,7 @@ impl Bucket {
         match self.plan {
             PlanChoice::Known(plan) => limits.quota_under(plan),
             PlanChoice::Latest(plan) => latest_or(plan),
-            PlanChoice::Pending(_) => latest_or(None),
+            PlanChoice::Unknown | PlanChoice::Pending(_) => latest_or(None),
         }
     }
 
@@ -202,6 +202,7 @@ impl Bucket {
         let cost = if limits.is_volatile { cost.max(1) } else { cost };
         let cost = NonZeroU32::new(cost).filter(|_| self.access == Access::Limited)?;
         let demand = Demand { key: self.key, quota: self.quota(&limits), cost };
-        Some(Debit::new(self.buckets, limits, demand))
+        let debit = Debit::new(self.buckets, limits, demand);
+        Some(if matches!(self.plan, PlanChoice::Unknown) { debit.on_guess() } else { debit })
     }
 }

@@ -25,12 +25,19 @@ pub(super) struct Window {
 impl Window {
     /// As a store has told it. With no time left, it opens now.
     pub(super) fn mirrored(quota: &Quota, balance: Balance, now: u64) -> Self {
-        let (left, wait) = (nanos(balance.window_left), nanos(balance.wait));
         let spent = (nanos(balance.debt) + quota.interval / 2) / quota.interval;
-        let end = if left == 0 { new_end(quota, now) } else { now + left };
-        // Only the wait tells a debt from what was spent on a larger plan.
-        let later = wait.saturating_sub(left) / nanos(quota.period);
-        Self { spent, end, expires: end + periods(quota, later) }
+        let left = nanos(balance.window_left);
+        Self::owing(quota, spent, if left == 0 { new_end(quota, now) } else { now + left })
+    }
+
+    /// One that carries what it has spent beyond its count into later windows.
+    fn owing(quota: &Quota, spent: u64, end: u64) -> Self {
+        Self { spent, end, expires: end + periods(quota, spent.saturating_sub(1) / count(quota)) }
+    }
+
+    /// The tokens that count against it. What a larger quota allowed is no debt under this one.
+    pub(super) fn owed(self, quota: &Quota) -> u64 {
+        if self.expires > self.end { self.spent } else { self.spent.min(count(quota)) }
     }
 
     /// The window that is open now, which is empty if none is.
@@ -60,10 +67,7 @@ impl Window {
         let open = self.at(quota, now);
         // It may have been opened under a longer period.
         let end = open.end_or_new(quota, now).min(now + longest(quota));
-        let has_debt = open.expires > open.end;
-        let spent =
-            if has_debt { open.spent } else { open.spent.min(count(quota)) }.saturating_add(tokens);
-        Self { spent, end, expires: end + periods(quota, spent.saturating_sub(1) / count(quota)) }
+        Self::owing(quota, open.owed(quota).saturating_add(tokens), end)
     }
 
     /// Tokens that were taken in an earlier window have ended with it.
@@ -73,10 +77,11 @@ impl Window {
         Self { spent: open.spent.saturating_sub(if is_own { tokens } else { 0 }), ..open }
     }
 
-    /// Under a quota that replaces the old one for good, it has spent no more than that allows.
+    /// Under a new quota it has no debt, but keeps what it has spent, since the old one may come back.
     pub(super) fn retune(self, quota: &Quota, now: u64) -> Self {
         let open = self.at(quota, now);
-        Self { expires: open.end, ..open }.spend(quota, 0, now)
+        let end = open.end.min(now + longest(quota));
+        Self { end, expires: end, ..open }
     }
 
     fn end_or_new(self, quota: &Quota, now: u64) -> u64 {

@@ -6,7 +6,7 @@ local ROUNDING = 5000
 local LEASE_SHARE = 16
 
 -- A key lives for as long as its tokens count. So only one that outlives its window has a debt to
--- carry, and what a larger plan allowed is no debt under a smaller.
+-- carry, and what a larger quota allowed is no debt under a smaller.
 local function fixed_window(update)
   local interval, count, cost = update.interval, math.max(update.burst, 1), update.cost
   local period = math.ceil(update.period / 1000)
@@ -35,14 +35,16 @@ local function fixed_window(update)
     ends, has_debt, changed = new_end, false, not update.only_reads
   end
   if was and not update.has_plans and (was ~= interval or ends_late) then
-    spent, changed = math.min(spent, count), true
+    -- What it has spent is kept, since the old count may come back, or still hold on another instance.
+    has_debt, changed = false, true
   end
   if has_lost(update, (spent + 0.5) * interval) then
     spent, has_debt, changed = math.floor(update.known_debt / interval + 0.5), true, true
     ends = math.min(ends, now + math.max(period - math.floor(update.known_age / 1000), 1))
   end
 
-  local windows = math.max(math.floor(((has_debt and spent or math.min(spent, count)) + cost - 1) / count), 0)
+  local function owed() return has_debt and spent or math.min(spent, count) end
+  local windows = math.max(math.floor((owed() + cost - 1) / count), 0)
   local meter = {wait = windows > 0 and math.min((ends + (windows - 1) * period - now) * 1000, MAX_DEBT) or 0}
   local is_refund = false
   local function set(tokens)
@@ -52,7 +54,7 @@ local function fixed_window(update)
   function meter.reset() set(0) end
 
   function meter.spend()
-    set((has_debt and spent or math.min(spent, count)) + cost)
+    set(owed() + cost)
     has_debt = true
   end
 
@@ -83,7 +85,7 @@ local function fixed_window(update)
       local life = ends - now + (has_debt and math.floor((spent - 1) / count) * period or 0)
       write_bucket(update, '0' .. text(ends), spent * interval, interval, math.ceil(life / 1000) + 1)
     end
-    return math.min(spent * interval, MAX_DEBT), (ends - now) * 1000
+    return math.min(owed() * interval, MAX_DEBT), (ends - now) * 1000
   end
 
   return meter

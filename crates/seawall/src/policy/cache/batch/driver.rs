@@ -70,13 +70,15 @@ where
         Self::new(engine, load, Batch::detachable(), Self::finish_in_background)
     }
 
-    fn finish_in_background(mut self) {
+    fn finish_in_background(self) {
         if !self.background.is_empty() {
             let (engine, kind) = (self.engine.clone(), self.kind);
-            let loads =
-                poll_fn(move |cx| self.poll_until(cx, |driver, _| driver.background.is_empty()));
-            engine.detach(kind, loads.instrument(span::refresh(&engine.name)));
+            engine.detach(kind, self.finish().instrument(span::refresh(&engine.name)));
         }
+    }
+
+    fn finish(mut self) -> impl Future<Output = ()> {
+        poll_fn(move |cx| self.poll_until(cx, |driver, _| driver.background.is_empty()))
     }
 }
 
@@ -96,10 +98,11 @@ where
 
     /// The loader ends with its caller, but values that it has given may still be on their way to the store.
     fn store_in_background(self) {
-        let Self { engine, batch, background, kind, store_round, woken, .. } = self;
+        let Self { engine, batch, background, store_round, woken, .. } = self;
         if !background.is_empty() {
             let idle = Driver::<K, V, T>::owning(&engine, Box::new(|_| Box::pin(pending())));
-            Driver { batch, background, kind, store_round, woken, ..idle }.finish_in_background();
+            // It needs no permit, for the store's own timeout bounds it.
+            engine.owner.spawn(Driver { batch, background, store_round, woken, ..idle }.finish());
         }
     }
 
