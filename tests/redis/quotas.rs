@@ -334,18 +334,15 @@ async fn a_smaller_rate_or_plan_waits_for_one_window_at_most() {
 }
 
 #[tokio::test]
-async fn instances_that_have_different_counts_admit_no_more_than_the_larger() {
+async fn an_instance_that_has_a_smaller_count_gives_nothing_back() {
     let server = RedisServer::start().await;
     let instance = async |count| {
-        RateLimit::per_day(count).name("api").shared(server.connect().await).build().unwrap()
+        let limit = RateLimit::per_day(count).name("api").shared(server.connect().await);
+        limit.build().unwrap().handle()
     };
-    let (old, new, mut admitted) = (instance(50).await, instance(5).await, 0);
-    for _ in 0..100 {
-        for limit in [&old, &new] {
-            admitted += u32::from(limit.handle().acquire(1).await.is_ok());
-        }
-    }
-    assert_eq!(admitted, 50);
+    instance(50).await.acquire(41).await.unwrap();
+    instance(5).await.acquire(1).await.unwrap_err();
+    assert_eq!(instance(50).await.available().await, Ok(9));
 }
 
 #[tokio::test]
@@ -379,6 +376,31 @@ async fn a_failed_lookup_leaves_a_keys_shared_quota_as_it_is() {
     let (knowing, guessing) = (instance(Ok(100)).await, instance(Err("down")).await);
     knowing.acquire(90).await.unwrap();
     guessing.acquire(1).await.unwrap().settle(2).await.unwrap();
+    guessing.refund(1).await.unwrap();
+    guessing.available().await.unwrap();
     sleep(ms(200)).await;
     assert_eq!(instance(Ok(100)).await.available().await, Ok(10));
+}
+
+#[tokio::test]
+async fn no_series_of_smaller_rates_makes_a_debt_of_what_was_allowed() {
+    let server = RedisServer::start().await;
+    let (day, hour) = (RateLimit::per_day, RateLimit::per_hour);
+    let series = [(vec![hour(10)], secs(3600)), (vec![day(5), day(5).burst(5)], secs(86_400))];
+    for (key, (smaller, longest)) in series.into_iter().enumerate() {
+        let handle = async |limit: RateLimitBuilder| {
+            limit.name("api").shared(server.connect().await).build().unwrap().handle().key(key)
+        };
+        let first = handle(day(1000)).await;
+        first.acquire(900).await.unwrap();
+        // A refund keeps the record in Redis for longer than a shorter window lasts.
+        first.refund(1).await.unwrap();
+        for limit in smaller {
+            let limit = handle(limit).await;
+            for _ in 0..2 {
+                let wait = limit.acquire(1).await.unwrap_err().retry_after().unwrap();
+                assert!(wait <= longest, "{key}: {wait:?}");
+            }
+        }
+    }
 }

@@ -93,7 +93,7 @@ impl Debit {
         }
     }
 
-    /// Leaves the store out, for it would convert the key's count to a quota that may not be its own.
+    /// Has it decided and settled on this instance alone.
     pub(super) fn on_guess(self) -> Self {
         Self { shared: None, is_guess: true, ..self }
     }
@@ -241,7 +241,7 @@ impl Debit {
     }
 
     fn adjust_here(&self, cost: NonZeroU32, operation: Operation) -> Option<Adjustment> {
-        self.buckets.meters.adjust(&Demand { cost, ..self.demand }, operation, Instant::now());
+        self.buckets.adjust_here(Demand { cost, ..self.demand }, operation);
         None
     }
 

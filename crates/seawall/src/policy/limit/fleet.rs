@@ -69,8 +69,7 @@ impl Buckets {
         let Some((store, runtime)) =
             store.and_then(|store| Some((store, self.conversion.runtime()?)))
         else {
-            self.meters.adjust(&demand, operation, now);
-            return Adjustment(None);
+            return self.adjust_here(demand, operation);
         };
         let (this, shared) = (self.clone(), self.shared_keys.get(demand.key, now));
         let mut state = shared.state.lock();
@@ -100,6 +99,11 @@ impl Buckets {
             }
             balances.map(drop)
         })))
+    }
+
+    pub(super) fn adjust_here(&self, demand: Demand, operation: Operation) -> Adjustment {
+        self.meters.adjust(&demand, operation, Instant::now());
+        Adjustment(None)
     }
 
     /// Asks the store how many tokens a key has.

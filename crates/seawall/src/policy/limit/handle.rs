@@ -107,8 +107,13 @@ impl RateLimitHandle {
     pub async fn available(&self) -> Result<u32, StoreError> {
         let mut least = u32::MAX;
         for bucket in self.with_plans().await {
-            let quota = bucket.quota(&bucket.buckets.limits());
-            least = least.min(bucket.buckets.available(bucket.key, quota).await?);
+            let (Bucket { buckets, key, .. }, limits) = (&bucket, bucket.buckets.limits());
+            let quota = bucket.quota(&limits);
+            least = least.min(if bucket.is_guess(&limits) {
+                buckets.meters.allowance(*key, quota, Instant::now()).0
+            } else {
+                buckets.available(*key, quota).await?
+            });
         }
         Ok(least)
     }
@@ -188,8 +193,12 @@ impl RateLimitHandle {
         is_concerned: impl Fn(&Bucket) -> bool,
     ) -> Result<(), StoreError> {
         let adjust = |bucket: Bucket| {
-            let quota = bucket.quota(&bucket.buckets.limits());
-            bucket.buckets.adjust(Demand { key: bucket.key, quota, cost }, operation)
+            let limits = bucket.buckets.limits();
+            let demand = Demand { key: bucket.key, quota: bucket.quota(&limits), cost };
+            if bucket.is_guess(&limits) && operation != Operation::Reset {
+                return bucket.buckets.adjust_here(demand, operation);
+            }
+            bucket.buckets.adjust(demand, operation)
         };
         confirmed(self.with_plans().await.into_iter().filter(is_concerned).map(adjust).collect())
             .await

@@ -10,8 +10,8 @@ use seawall_core::{
 use tokio::time::Instant;
 
 use super::{
-    Buckets, LimitPermit, buckets::RateLimits, debit::Debit, meters::Demand, plans::PlanChoice,
-    quota::Quota, transaction::Transaction,
+    Buckets, LimitPermit, WithoutStore, buckets::RateLimits, debit::Debit, meters::Demand,
+    plans::PlanChoice, quota::Quota, transaction::Transaction,
 };
 use crate::key::{Access, Extract, Extractor, KeyId, PerRequest, RequestFn};
 
@@ -195,6 +195,12 @@ impl Bucket {
         }
     }
 
+    /// Whether to leave the store out, since it would convert the key's count to a quota that may not
+    /// be its own. A limit that must not go without its store takes that risk.
+    pub(super) fn is_guess(&self, limits: &RateLimits) -> bool {
+        matches!(self.plan, PlanChoice::Unknown) && limits.without_store != WithoutStore::Refuse
+    }
+
     /// `None` if the call passes uncounted.
     pub(super) fn debit(self, cost: u32) -> Option<Debit> {
         let limits = self.buckets.limits();
@@ -202,7 +208,8 @@ impl Bucket {
         let cost = if limits.is_volatile { cost.max(1) } else { cost };
         let cost = NonZeroU32::new(cost).filter(|_| self.access == Access::Limited)?;
         let demand = Demand { key: self.key, quota: self.quota(&limits), cost };
+        let is_guess = self.is_guess(&limits);
         let debit = Debit::new(self.buckets, limits, demand);
-        Some(if matches!(self.plan, PlanChoice::Unknown) { debit.on_guess() } else { debit })
+        Some(if is_guess { debit.on_guess() } else { debit })
     }
 }

@@ -54,7 +54,7 @@ impl Window {
     /// How long until so many more tokens could be spent.
     pub(super) fn wait(self, quota: &Quota, tokens: u64, now: u64) -> Duration {
         let open = self.at(quota, now);
-        let Some(later) = ((open.spent + tokens - 1) / count(quota)).checked_sub(1) else {
+        let Some(later) = ((open.owed(quota) + tokens - 1) / count(quota)).checked_sub(1) else {
             return Duration::ZERO;
         };
         let turn = open.end_or_new(quota, now) + periods(quota, later);

@@ -1,11 +1,12 @@
 -- A bucket is "1 <when it was written> <its debt then> <the interval then>". The first is in
--- microseconds, and the others in nanoseconds. Two marks are leading zeros, so that a reader who knows
--- only buckets finds the same tokens spent. A fixed window has a 0 and its end in the first place.
+-- microseconds, and the others in nanoseconds. Its marks are leading zeros, so that a reader who knows
+-- only buckets finds the same tokens spent. A fixed window has a 0 and its end in the first place, and
+-- a second 0 if it carries tokens into later windows.
 -- A debt starts with a 0 once some of it has been forgiven.
 local function read_bucket(update)
   local time, debt, interval = string.match(redis.call('GET', update.key) or '', '^1 (%d+) (%d+) ([1-9]%d*)$')
   update.is_credited = debt and string.find(debt, '^0%d')
-  return tonumber(time), tonumber(debt), tonumber(interval), time and string.find(time, '^0')
+  return tonumber(time), tonumber(debt), tonumber(interval), time and string.match(time, '^00?')
 end
 
 -- The life is in milliseconds.
@@ -35,7 +36,7 @@ local function token_bucket(update)
 
   -- Under a new quota, as many tokens are spent as before, up to all that it has. A key may
   -- go back to a larger plan, so with plans there is no such bound.
-  local changed = was and was ~= interval
+  local changed = was and (was ~= interval or was_window)
   if changed then
     debt = math.min(math.ceil(debt / was * interval), update.has_plans and MAX_DEBT or burst * interval + update.max_wait)
   end

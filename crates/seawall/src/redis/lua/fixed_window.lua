@@ -1,12 +1,10 @@
 -- The Unix epoch was this long after a Monday began.
 local SINCE_MONDAY = 3 * 86400 * 1000000
--- A key's life is rounded, so it can outlast its window by this much with no debt to carry.
-local ROUNDING = 5000
 -- A lease takes at most one token in so many of those that are left, so the last are taken one by one.
 local LEASE_SHARE = 16
 
--- A key lives for as long as its tokens count. So only one that outlives its window has a debt to
--- carry, and what a larger quota allowed is no debt under a smaller.
+-- Only a window that is marked has a debt to carry, for what a larger quota allowed is no debt under
+-- a smaller.
 local function fixed_window(update)
   local interval, count, cost = update.interval, math.max(update.burst, 1), update.cost
   local period = math.ceil(update.period / 1000)
@@ -16,7 +14,7 @@ local function fixed_window(update)
 
   if was_window then
     spent, ends = math.floor(debt / was + 0.5), time
-    has_debt = now + redis.call('PTTL', update.key) * 1000 > ends + ROUNDING
+    has_debt = was_window == '00'
     if now >= ends then
       local passed = math.floor((now - ends) / period) + 1
       spent, ends = has_debt and math.max(spent - passed * count, 0) or 0, ends + passed * period
@@ -79,11 +77,12 @@ local function fixed_window(update)
   function meter.save()
     if is_refund or (changed and spent == 0) then
       -- Its life stays as it was, whatever plan this call is on.
-      write_bucket(update, '0' .. text(ends), spent * (was or interval), was or interval, 1)
+      write_bucket(update, (has_debt and spent > 0 and was_window or '0') .. text(ends), spent * (was or interval), was or interval, 1)
     elseif changed then
       ends = math.min(ends, new_end)
-      local life = ends - now + (has_debt and math.floor((spent - 1) / count) * period or 0)
-      write_bucket(update, '0' .. text(ends), spent * interval, interval, math.ceil(life / 1000) + 1)
+      local later = math.floor((owed() - 1) / count)
+      local life = math.ceil((ends - now + later * period) / 1000) + 1
+      write_bucket(update, (later > 0 and '00' or '0') .. text(ends), spent * interval, interval, life)
     end
     return math.min(owed() * interval, MAX_DEBT), (ends - now) * 1000
   end
