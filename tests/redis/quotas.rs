@@ -3,7 +3,7 @@ use std::{io, time::Duration};
 use seawall::{
     Error,
     key::PerRequest,
-    limit::{Cost, Ending, Plan, PlanLookup, RateLimitBuilder},
+    limit::{Cost, Ending, Plan, PlanLookup, RateLimitBuilder, WithoutStore},
     prelude::*,
 };
 use seawall_testkit::{
@@ -403,4 +403,17 @@ async fn no_series_of_smaller_rates_makes_a_debt_of_what_was_allowed() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_limit_that_refuses_without_redis_does_so_after_a_failed_lookup_too() {
+    let mut server = RedisServer::start().await;
+    let load = async |_| Err::<u32, _>("down");
+    let rows = PlanLookup::new(Cache::builder().build().unwrap(), |it: &Job| Some(it.key), load);
+    let limit = RateLimit::per_day(9).plan_from(&rows, |it| Some(Plan::per_day(*it))).name("api");
+    let limit = limit.without_store(WithoutStore::Refuse).shared(server.connect().await);
+    let handle = limit.build().unwrap().handle_for(&Job::OK);
+    handle.acquire(1).await.unwrap();
+    server.kill();
+    handle.acquire(1).await.unwrap_err();
 }

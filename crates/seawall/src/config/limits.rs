@@ -49,11 +49,12 @@ impl<'a> Reload<'a> {
     ) -> Result<Option<RateLimit<PerRequest<T>>>, ConfigError> {
         let (group, mut limiter) = (join(&scope.name, slot), None::<RateLimit<_>>);
         for mut table in scope.tables(slot) {
+            // An error in the other keys then names the limit.
+            let own_name = table.read::<ListedSettings>()?.name;
+            table.name = join(&group, own_name.as_deref().unwrap_or_default());
             let (extractor, key_settings) = keys(&table, usual_key.clone())?;
             let settings = Settings { is_reloaded: true, ..table.read()? };
-            if let Some(name) = table.read::<ListedSettings>()?.name {
-                table.name = join(&group, &name);
-            } else if scope.is_list(slot) {
+            if own_name.is_none() && scope.is_list(slot) {
                 table.name = automatic_name(&group, &settings, &extractor);
             }
             let is_taken = limiter.as_ref().is_some_and(|all| all.only(&table.name).is_some());

@@ -220,7 +220,7 @@ impl Debit {
         if cost < reserved {
             self.refund(tokens)
         } else if self.is_guess {
-            self.adjust_here(tokens, Operation::Spend)
+            Some(self.adjust_here(tokens, Operation::Spend))
         } else {
             Some(self.adjust(tokens, Operation::Spend))
         }
@@ -237,12 +237,11 @@ impl Debit {
             return Some(self.adjust(tokens, refund));
         }
         // A store that could not be reached has taken nothing.
-        self.adjust_here(tokens, refund)
+        Some(self.adjust_here(tokens, refund))
     }
 
-    fn adjust_here(&self, cost: NonZeroU32, operation: Operation) -> Option<Adjustment> {
-        self.buckets.adjust_here(Demand { cost, ..self.demand }, operation);
-        None
+    fn adjust_here(&self, cost: NonZeroU32, operation: Operation) -> Adjustment {
+        self.buckets.adjust_here(Demand { cost, ..self.demand }, operation)
     }
 
     fn adjust(&self, cost: NonZeroU32, operation: Operation) -> Adjustment {

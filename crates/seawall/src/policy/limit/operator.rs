@@ -12,7 +12,7 @@ use super::RateLimitHandle;
 use crate::{key::missing_part, store::StoreError};
 
 /// One part of a key, as its limiter may have hashed it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Part {
     Text(String),
     Address(IpAddr),
@@ -71,9 +71,11 @@ pub(super) async fn reset(handle: RateLimitHandle, key: Value) -> Result<(), Com
         };
         as_written.iter().enumerate().map(part).collect()
     };
-    for parts in
-        [with_addresses(|_, it| Part::Address(it)), with_addresses(Part::StandIn), as_written]
-    {
+    let mut keys =
+        vec![with_addresses(|_, it| Part::Address(it)), with_addresses(Part::StandIn), as_written];
+    // They are all alike for a key that has no address.
+    keys.dedup();
+    for parts in keys {
         handle.key(Key(parts)).reset().await.map_err(unavailable)?;
     }
     Ok(())

@@ -79,6 +79,14 @@ fn a_bucket_whose_limit_is_lowered_for_good_owes_no_more_than_it_holds() {
 }
 
 #[test]
+fn calls_that_queue_at_a_lowered_window_do_not_wait_for_what_the_old_count_allowed() {
+    let mut meter = Meter::new(quota(Shape::FixedWindow, 50, 100));
+    meter.charge(tokens(41), 1000).unwrap();
+    meter.retune(&quota(Shape::FixedWindow, 5, 100), 1000);
+    assert_eq!([4, 5].map(|ahead| meter.wait(ahead, ONE, 1000)), [ns(100), ns(200)]);
+}
+
+#[test]
 fn a_key_is_kept_while_it_is_throttled_and_lapses_once_a_new_one_would_be_the_same() {
     for (shape, cost, throttled_until, lapses_at) in [
         (Shape::TokenBucket, 4, 35, 110),
